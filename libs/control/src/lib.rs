@@ -1,0 +1,1 @@
+//! Each operation once: authorise, lock, load, decide, write, audit.

@@ -1,0 +1,1 @@
+//! Suites, their assertions, and the verdict of a gate.

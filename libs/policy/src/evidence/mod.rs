@@ -1,0 +1,1 @@
+//! The audit chain, runs and replay.

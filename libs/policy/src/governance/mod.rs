@@ -1,0 +1,1 @@
+//! Who may change what, and on which evidence.

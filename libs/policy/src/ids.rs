@@ -1,0 +1,41 @@
+//! One type for each kind of id, so that one cannot stand in for another.
+
+/// Declares UUID newtypes that work in JSON, SQL and OpenAPI.
+#[macro_export]
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        #[derive(postgres_types::ToSql, postgres_types::FromSql)]
+        #[postgres(transparent)]
+        pub struct $name(pub uuid::Uuid);
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = uuid::Error;
+
+            fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+                text.parse().map(Self)
+            }
+        }
+    )*};
+}
+
+ids! {
+    ApplicationId,
+    /// The hash chain that one start of a sidecar writes.
+    ChainId,
+    DeploymentId,
+    GateId,
+    HoldId,
+    KeyId,
+    ReleaseId,
+    /// Chosen by a sidecar, and kept in its state folder.
+    SidecarId,
+}

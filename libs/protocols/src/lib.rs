@@ -1,0 +1,1 @@
+//! Wire formats: what a call names, its usage and its error envelope.

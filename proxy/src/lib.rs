@@ -1,0 +1,1 @@
+//! The sidecar that checks and forwards every call.

@@ -1,0 +1,1 @@
+//! The link, the ledger, the audit log and replay.

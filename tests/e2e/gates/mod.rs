@@ -1,0 +1,1 @@
+//! Suites, gates and the worker.

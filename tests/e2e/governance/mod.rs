@@ -1,0 +1,1 @@
+//! The registry, reviews, releases and the lifecycle.

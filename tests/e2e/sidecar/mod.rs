@@ -1,0 +1,1 @@
+//! The sidecar's decisions, transport and behaviour under faults.

@@ -1,0 +1,1 @@
+//! End-to-end tests, their mock upstreams and the benchmark.

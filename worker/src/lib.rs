@@ -1,0 +1,1 @@
+//! Background jobs: gates, replay, recertification and retention.
