@@ -1,1 +1,65 @@
-fn main() {}
+//! The one binary: the three servers, a local stack, and the client commands.
+
+mod client;
+mod dev;
+mod evidence;
+mod logging;
+mod output;
+mod suites;
+
+use std::{io, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Keeps every AI agent inside what its owners approved.
+#[derive(Parser)]
+#[command(name = "remit", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logging: logging::Args,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Evidence(evidence::Command),
+    #[command(flatten)]
+    Suites(suites::Command),
+}
+
+fn main() -> ExitCode {
+    // Before anything builds a TLS configuration. It fails only if one is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if reader_left(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> Result<()> {
+    cli.logging.start()?;
+    match cli.command {
+        Command::Evidence(command) => client(evidence::run(command)),
+        Command::Suites(command) => client(suites::run(command)),
+    }
+}
+
+/// A client command waits on one thing at a time, so it starts no threads.
+fn client(command: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+/// As in `remit … | head`.
+fn reader_left(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

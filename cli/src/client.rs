@@ -1,0 +1,182 @@
+//! How client commands find admin and speak to it.
+
+use std::{fmt, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use url::{Host, Url};
+
+use crate::{
+    dev::{Folder, Session},
+    output::{Output, cell},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The flags of every client command. They are global, so they may follow nested subcommands.
+#[derive(Clone, clap::Args)]
+#[group(id = "connection")]
+#[command(next_help_heading = "Connection")]
+pub struct Connection {
+    /// Admin's address [default: that of `remit dev`]
+    #[arg(
+        id = "admin_url",
+        long = "admin-url",
+        env = "REMIT_URL",
+        global = true,
+        value_name = "URL"
+    )]
+    url: Option<Url>,
+    /// Your token [default: one from `remit dev`]
+    #[arg(long, env = "REMIT_TOKEN", global = true, hide_env_values = true)]
+    token: Option<String>,
+    /// With `remit dev`, act in this role [default: the one that the command needs]
+    #[arg(long = "as", id = "as_role", env = "REMIT_AS", global = true, value_name = "ROLE")]
+    role: Option<String>,
+    #[command(flatten)]
+    folder: Folder,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+impl Connection {
+    pub fn client(&self) -> Result<Client> {
+        self.client_as("admin")
+    }
+
+    /// `role` picks among the tokens of `remit dev`. A token that the user gave is used as it is.
+    pub fn client_as(&self, role: &str) -> Result<Client> {
+        if let (Some(url), Some(token)) = (&self.url, &self.token) {
+            return Client::new(url.clone(), token.clone());
+        }
+        let session = self.session();
+        // The local tokens go to the local admin only.
+        if let Some(url) = &self.url
+            && !session.as_ref().is_ok_and(|session| session.is_at(url))
+        {
+            bail!("no token for {url}: set REMIT_TOKEN");
+        }
+        let session = session.context("set REMIT_URL and REMIT_TOKEN, or start `remit dev`")?;
+        let token = match &self.token {
+            Some(token) => token,
+            None => session.token(self.role.as_deref().unwrap_or(role))?,
+        };
+        Client::new(session.admin_url.parse()?, token.into())
+    }
+
+    pub fn session(&self) -> Result<Session> {
+        Session::read(&self.folder.path()?)
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    url: Url,
+    token: String,
+}
+
+impl Client {
+    pub fn new(url: Url, token: String) -> Result<Self> {
+        if !matches!(url.scheme(), "http" | "https") {
+            bail!("{url}: admin's address starts with https:// or http://");
+        }
+        let http = http_client(&url)?;
+        Ok(Self { http, url, token: token.trim().into() })
+    }
+
+    /// `path` starts with `/v1`. Put names in it with [`segment`].
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let url = format!("{}{path}", self.url.as_str().trim_end_matches('/'));
+        self.http.request(method, url).bearer_auth(&self.token)
+    }
+
+    /// Any reply but a success becomes a [`Problem`].
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let reply = request.send().await.map_err(|error| {
+            let cause = anyhow::Error::from(error).root_cause().to_string();
+            anyhow!("cannot reach admin at {}: {cause}", self.url)
+        })?;
+        let status = reply.status();
+        if status.is_success() {
+            return Ok(reply);
+        }
+        Err(Problem { status, body: reply.json().await.unwrap_or_default() }.into())
+    }
+
+    /// An empty reply reads as `null`.
+    pub async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        let body = self.send(request).await?.bytes().await?;
+        serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
+            .with_context(|| format!("unexpected reply from {}", self.url))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.json(self.request(Method::GET, path)).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: impl Serialize) -> Result<T> {
+        self.json(self.request(Method::POST, path).json(&body)).await
+    }
+
+    pub async fn put<T: DeserializeOwned>(&self, path: &str, body: impl Serialize) -> Result<T> {
+        self.json(self.request(Method::PUT, path).json(&body)).await
+    }
+}
+
+/// A client for one of Remit's own servers.
+pub fn http_client(url: &Url) -> Result<reqwest::Client> {
+    let mut http = reqwest::Client::builder()
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(READ_TIMEOUT)
+        .redirect(reqwest::redirect::Policy::none());
+    if url.scheme() == "http" {
+        // Loading the system's roots would take longer than the request.
+        http = http.tls_certs_only([]);
+    }
+    let local = match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    };
+    Ok(if local { http.no_proxy() } else { http }.build()?)
+}
+
+/// A name as one segment of a path.
+pub fn segment(name: &str) -> impl fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(name, RESERVED)
+}
+
+/// A refusal from admin.
+#[derive(Debug)]
+pub struct Problem {
+    pub status: StatusCode,
+    pub body: Value,
+}
+
+impl std::error::Error for Problem {}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { status, body } = self;
+        if !body["code"].is_string() {
+            return write!(f, "the server answered {status}; is this admin's address?");
+        }
+        write!(f, "{} ({})", cell(&body["detail"]), cell(&body["code"]))?;
+        for item in body["missing"].as_array().into_iter().flatten() {
+            write!(f, "\n  - {}", requirement(item))?;
+        }
+        Ok(())
+    }
+}
+
+/// One unmet requirement, with its fix.
+pub fn requirement(item: &Value) -> String {
+    let parts = ["code", "detail", "fix"].into_iter().filter_map(|field| item.get(field));
+    parts.map(cell).collect::<Vec<_>>().join(": ")
+}

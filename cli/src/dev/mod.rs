@@ -1,0 +1,5 @@
+//! `remit dev`: the whole of Remit on one machine.
+
+mod session;
+
+pub use session::{Folder, Session};

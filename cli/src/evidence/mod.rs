@@ -1,0 +1,11 @@
+//! Commands that read and verify the evidence.
+
+use anyhow::Result;
+
+/// Each variant is a top-level command.
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+pub async fn run(command: Command) -> Result<()> {
+    match command {}
+}
