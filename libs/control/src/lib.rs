@@ -1,1 +1,32 @@
-//! Each operation once: authorise, lock, load, decide, write, audit.
+//! Each operation, once: authorise, lock, load, ask `remit_policy`, write, audit.
+//!
+//! An operation is a plain function of a [`Control`], an [`Actor`] and its input, so the API, the
+//! worker and the command line share it.
+
+pub mod calls;
+pub mod catalogs;
+mod control;
+mod error;
+pub mod evidence;
+pub mod gates;
+pub mod input;
+pub mod ledger;
+pub mod link;
+mod page;
+pub mod principals;
+pub mod projects;
+pub mod secret;
+pub mod sidecar_tokens;
+mod transaction;
+mod write;
+
+pub use control::{Clock, Control, DatabaseArgs, StartError};
+pub use error::{Error, Result};
+pub use page::{Page, Paging};
+pub use remit_policy::governance::{
+    ProjectId,
+    denial::Denial,
+    roles::{Actor, Role},
+};
+pub use transaction::{Params, Tx};
+pub use write::{Event, SNAPSHOT_CHANNEL, Write};

@@ -1,0 +1,7 @@
+//! Routes for calls.
+
+use crate::Routes;
+
+pub fn routes() -> Routes {
+    Routes::new()
+}

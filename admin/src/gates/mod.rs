@@ -1,0 +1,7 @@
+//! Routes for gates.
+
+use crate::Routes;
+
+pub fn routes() -> Routes {
+    Routes::new()
+}

@@ -1,0 +1,174 @@
+//! Starting and stopping the service.
+
+use std::{
+    fs::OpenOptions,
+    io::Write as _,
+    net::SocketAddr,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use axum::{Router, serve::Listener};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto,
+    service::TowerToHyperService,
+};
+use remit_control::{Clock, Control, DatabaseArgs, principals, projects, secret::Secret};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
+    time::timeout,
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{App, evidence, link};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+const MIN_TOKEN_CHARS: usize = 24;
+
+#[derive(Clone, clap::Parser)]
+pub struct Args {
+    #[command(flatten)]
+    pub database: DatabaseArgs,
+    /// The address to listen on.
+    #[arg(long, env = "REMIT_LISTEN", default_value = "127.0.0.1:7400")]
+    pub listen: SocketAddr,
+    /// Serve HTTPS with this PEM certificate chain.
+    #[arg(long, env = "REMIT_TLS_CERT", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The PEM private key of the certificate.
+    #[arg(long, env = "REMIT_TLS_KEY", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// On the first run, the token to give the first administrator.
+    #[arg(long, env = "REMIT_BOOTSTRAP_TOKEN", hide_env_values = true)]
+    pub bootstrap_token: Option<String>,
+    /// On a first run with no bootstrap token, where to write a new one.
+    #[arg(long, env = "REMIT_BOOTSTRAP_TOKEN_FILE", default_value = "remit-admin.token")]
+    pub bootstrap_token_file: PathBuf,
+    #[command(flatten)]
+    pub evidence: evidence::Args,
+}
+
+/// Runs the service until `shutdown` is cancelled.
+pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let server = Server::bind(&args, Clock::system()).await?;
+    tracing::info!(url = server.url(), "admin is listening");
+    server.serve(shutdown).await;
+    Ok(())
+}
+
+pub struct Server {
+    pub control: Control,
+    pub address: SocketAddr,
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    evidence: evidence::State,
+}
+
+impl Server {
+    /// Binds, migrates and bootstraps. Requests wait until [`Self::serve`] runs.
+    pub async fn bind(args: &Args, clock: Clock) -> anyhow::Result<Self> {
+        let tls =
+            args.tls_cert.as_deref().zip(args.tls_key.as_deref()).map(acceptor).transpose()?;
+        let listener = TcpListener::bind(args.listen)
+            .await
+            .with_context(|| format!("could not listen on {}", args.listen))?;
+        let control = Control::connect(&args.database, clock).await?;
+        bootstrap(&control, args).await?;
+        let evidence = evidence::State::new(&args.evidence)?;
+        Ok(Self { control, address: listener.local_addr()?, listener, tls, evidence })
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+    }
+
+    pub async fn serve(self, shutdown: CancellationToken) {
+        let Self { control, mut listener, tls, evidence, .. } = self;
+        let app = App { control, evidence, shutdown: shutdown.clone() };
+        let (router, tasks) = (crate::router(app.clone()), TaskTracker::new());
+        tasks.spawn(link::run(app));
+        while let Some((stream, _)) =
+            shutdown.run_until_cancelled(Listener::accept(&mut listener)).await
+        {
+            stream.set_nodelay(true).ok();
+            let (router, tls, shutdown) = (router.clone(), tls.clone(), shutdown.clone());
+            tasks.spawn(async move {
+                let Some(tls) = tls else { return converse(stream, router, shutdown).await };
+                if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+                    converse(stream, router, shutdown).await;
+                }
+            });
+        }
+        drop(listener);
+        tasks.close();
+        timeout(DRAIN_TIMEOUT, tasks.wait()).await.ok();
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    router: Router,
+    shutdown: CancellationToken,
+) {
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().timer(TokioTimer::new());
+    let connection =
+        http.serve_connection_with_upgrades(TokioIo::new(stream), TowerToHyperService::new(router));
+    let mut connection = std::pin::pin!(connection);
+    if shutdown.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        connection.await.ok();
+    }
+}
+
+#[expect(deprecated, reason = "pingora allows no provider but ring")]
+fn acceptor((cert, key): (&Path, &Path)) -> anyhow::Result<TlsAcceptor> {
+    let unreadable = |path: &Path| format!("could not read {} as PEM", path.display());
+    let chain = CertificateDer::pem_file_iter(cert)
+        .and_then(Iterator::collect)
+        .with_context(|| unreadable(cert))?;
+    let key = PrivateKeyDer::from_pem_file(key).with_context(|| unreadable(key))?;
+    let config = rustls::ServerConfig::builder_with_provider(Arc::new(
+        rustls::crypto::ring::default_provider(),
+    ))
+    .with_safe_default_protocol_versions()?
+    .with_no_client_auth()
+    .with_single_cert(chain, key)
+    .context("the TLS certificate and key do not work together")?;
+    Ok(Arc::new(config).into())
+}
+
+async fn bootstrap(control: &Control, args: &Args) -> anyhow::Result<()> {
+    if !projects::all(control).await?.is_empty() {
+        return Ok(());
+    }
+    if let Some(token) = args.bootstrap_token.as_deref().map(str::trim) {
+        ensure!(
+            token.len() >= MIN_TOKEN_CHARS,
+            "the bootstrap token needs at least {MIN_TOKEN_CHARS} characters"
+        );
+        projects::bootstrap(control, &token.to_owned().into()).await?;
+        return Ok(());
+    }
+    // The file comes first: a token that could not be saved would lock everyone out.
+    let (token, path) = (Secret::generate(principals::TOKEN_PREFIX)?, &args.bootstrap_token_file);
+    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+    file.and_then(|mut file| writeln!(file, "{}", token.expose()).and_then(|()| file.sync_all()))
+        .with_context(|| {
+        format!("could not create {} for the first administrator's token", path.display())
+    })?;
+    match projects::bootstrap(control, &token).await? {
+        Some(_) => tracing::info!(file = %path.display(), "wrote the first administrator's token"),
+        // Another replica was first.
+        None => std::fs::remove_file(path)?,
+    }
+    Ok(())
+}
