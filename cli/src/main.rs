@@ -35,6 +35,7 @@ enum Command {
 
 fn main() -> ExitCode {
     // Before anything builds a TLS configuration. It fails only if one is installed already.
+    #[expect(deprecated, reason = "pingora is built on ring")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     match run(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,1 +1,22 @@
-//! End-to-end tests, their mock upstreams and the benchmark.
+//! What end-to-end tests and the benchmark share: real servers, callers and mock upstreams.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod api;
+pub mod mock;
+mod process;
+mod services;
+mod wait;
+
+pub use api::{Api, CHAT, Reply, chat, text};
+pub use nix::sys::signal::Signal;
+pub use process::{
+    Finished, Process, build_dir, command, free_address, node, python, remit, run, tests_dir,
+};
+pub use services::{Database, Redis};
+pub use wait::{eventually, until, within};
+
+/// What `main` does for the binary.
+fn prepare() {
+    #[expect(deprecated, reason = "pingora is built on ring")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

@@ -1,1 +1,1 @@
-//! The commands that run the whole stack.
+mod postgres;

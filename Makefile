@@ -1,0 +1,34 @@
+# Each target first installs what it needs and the machine lacks.
+export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin
+TOOLS := scripts/install-tools
+
+.PHONY: demo build test lint format bench
+
+demo: ## Watch Remit govern a sample agent
+	@$(TOOLS) run
+	cargo run --locked --quiet --bin remit -- demo
+
+build: ## Build target/release/remit
+	@$(TOOLS) run
+	cargo build --locked --release --bin remit
+
+test: lint ## Run the linters and every test
+	cargo nextest run --locked --workspace
+
+lint:
+	@$(TOOLS) test
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cd tests && .venv/bin/ruff check . && .venv/bin/ruff format --check .
+	cd tests && node_modules/.bin/biome ci .
+	shellcheck scripts/* .ci/run
+
+format:
+	@$(TOOLS) test
+	cargo fmt --all
+	cd tests && .venv/bin/ruff format . && node_modules/.bin/biome check --write .
+
+bench: ## Measure beside nginx and HAProxy; `make bench ARGS=--help` lists the scenarios
+	@$(TOOLS) bench
+	cargo build --locked --release --workspace
+	"$${CARGO_TARGET_DIR:-target}/release/remit-bench" $(ARGS)
