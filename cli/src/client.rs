@@ -177,6 +177,6 @@ impl fmt::Display for Problem {
 
 /// One unmet requirement, with its fix.
 pub fn requirement(item: &Value) -> String {
-    let parts = ["code", "detail", "fix"].into_iter().filter_map(|field| item.get(field));
+    let parts = ["description", "fix"].into_iter().filter_map(|field| item.get(field));
     parts.map(cell).collect::<Vec<_>>().join(": ")
 }

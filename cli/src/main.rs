@@ -11,6 +11,8 @@ use std::{io, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -27,6 +29,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the admin service: the API and the link to sidecars
+    Admin(remit_admin::Args),
     #[command(flatten)]
     Evidence(evidence::Command),
     #[command(flatten)]
@@ -50,9 +54,25 @@ fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<()> {
     cli.logging.start()?;
     match cli.command {
+        Command::Admin(args) => service(|stop| remit_admin::run(args, stop)),
         Command::Evidence(command) => client(evidence::run(command)),
         Command::Suites(command) => client(suites::run(command)),
     }
+}
+
+/// Runs a service, which should wind down when SIGINT or SIGTERM cancels its token.
+fn service<F: Future<Output = Result<()>>>(run: impl FnOnce(CancellationToken) -> F) -> Result<()> {
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let stop = CancellationToken::new();
+        for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+            let (mut signal, stop) = (signal(kind)?, stop.clone());
+            tokio::spawn(async move {
+                signal.recv().await;
+                stop.cancel();
+            });
+        }
+        run(stop).await
+    })
 }
 
 /// A client command waits on one thing at a time, so it starts no threads.

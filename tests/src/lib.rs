@@ -4,7 +4,10 @@
 mod api;
 pub mod mock;
 mod process;
+mod scene;
+mod server;
 mod services;
+mod stack;
 mod wait;
 
 pub use api::{Api, CHAT, Reply, chat, text};
@@ -12,7 +15,10 @@ pub use nix::sys::signal::Signal;
 pub use process::{
     Finished, Process, build_dir, command, free_address, node, python, remit, run, tests_dir,
 };
+pub use scene::Scene;
+pub use server::{Server, Sidecar};
 pub use services::{Database, Redis};
+pub use stack::{App, ENVIRONMENT, Remit, SECRET};
 pub use wait::{eventually, until, within};
 
 /// What `main` does for the binary.
