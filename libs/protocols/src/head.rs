@@ -165,7 +165,7 @@ fn screen_header(request: &Request, name: &HeaderName, value: &HeaderValue) -> R
     }
 }
 
-fn screen_charset(content_type: &str) -> Result<(), Refusal> {
+pub(crate) fn screen_charset(content_type: &str) -> Result<(), Refusal> {
     let parameters = content_type.split(';').filter_map(|parameter| parameter.split_once('='));
     for (_, charset) in parameters.filter(|(name, _)| name.trim().starts_with("charset")) {
         if !matches!(charset.trim().trim_matches('"'), "utf-8" | "utf8" | "us-ascii") {

@@ -89,10 +89,13 @@ pub fn reply(status: StatusCode, body: String, refusal: &Refusal) -> Response<Ve
 /// A JSON-RPC error for the request whose id is the JSON text `id`. Its code is -31000 less the
 /// HTTP status, which is outside the range that JSON-RPC, MCP and A2A reserve.
 pub fn rpc_error(id: &str, refusal: &Refusal) -> String {
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{}}}"#, rpc_object(refusal))
+}
+
+fn rpc_object(refusal: &Refusal) -> Value {
     let code = -31000 - i32::from(status(refusal.code).as_u16());
     let data = with_approval(json!({"reason": refusal.code, "code": refusal.code}), refusal);
-    let error = json!({"code": code, "message": coded_message(refusal), "data": data});
-    format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#)
+    json!({"code": code, "message": coded_message(refusal), "data": data})
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,6 +132,10 @@ impl Envelope {
     }
 
     pub fn body(self, status: StatusCode, refusal: &Refusal) -> String {
+        self.value(status, refusal).to_string()
+    }
+
+    pub(crate) fn value(self, status: StatusCode, refusal: &Refusal) -> Value {
         let Refusal { code, message, .. } = refusal;
         let (kind, google_status) = match status.as_u16() {
             401 => ("authentication_error", "UNAUTHENTICATED"),
@@ -161,9 +168,8 @@ impl Envelope {
             }}),
             Self::Bedrock => json!({"message": coded_message(refusal)}),
             Self::Ollama => json!({"error": coded_message(refusal), "code": code}),
-            Self::JsonRpc => return rpc_error("null", refusal),
+            Self::JsonRpc => json!({"jsonrpc": "2.0", "id": null, "error": rpc_object(refusal)}),
         }
-        .to_string()
     }
 }
 

@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use http::{HeaderMap, Method, header::CONTENT_TYPE};
 use remit_policy::refusal::{Code, Refusal};
 
+pub(crate) const FORM: &str = "application/x-www-form-urlencoded";
+
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub method: &'a Method,
@@ -19,6 +21,10 @@ impl<'a> Request<'a> {
     /// The query's names and values, decoded.
     pub fn parameters(&self) -> impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)> + use<'a> {
         url::form_urlencoded::parse(self.query.unwrap_or_default().as_bytes())
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.is("application/json") || media_type(self.headers).ends_with("+json")
     }
 
     /// Whether the body is declared as this media type.

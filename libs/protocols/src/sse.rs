@@ -11,6 +11,8 @@ pub(crate) struct Boundaries {
     in_line: bool,
     after_cr: bool,
     in_event: bool,
+    /// How many bytes have passed that were not line endings.
+    pub text_bytes: u64,
 }
 
 impl Boundaries {
@@ -21,7 +23,8 @@ impl Boundaries {
             let ends_crlf = std::mem::replace(&mut self.after_cr, byte == b'\r') && byte == b'\n';
             if !matches!(byte, b'\r' | b'\n') {
                 (self.in_line, self.in_event) = (true, true);
-                at += memchr2(b'\r', b'\n', &bytes[at..])?;
+                let line = memchr2(b'\r', b'\n', &bytes[at..]).unwrap_or(bytes.len() - at);
+                (at, self.text_bytes) = (at + line, self.text_bytes + line as u64);
                 continue;
             }
             at += 1;

@@ -13,6 +13,8 @@ pub use edit::{retain, splice};
 pub use names::{check_name, folds_to};
 use remit_policy::{digest::MAX_JSON_DEPTH, refusal::Refusal};
 
+pub(crate) use strings::find_any;
+
 use crate::request::{invalid, quoted};
 
 pub type Result<T = ()> = std::result::Result<T, Refusal>;

@@ -8,7 +8,7 @@ const BLOCK: usize = 64;
 
 /// Up to `N` bytes from `at`. Past the end come NULs, which no string may hold.
 #[inline(always)]
-pub(crate) fn load<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+fn load<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
     #[cold]
     fn padded<const N: usize>(rest: &[u8]) -> [u8; N] {
         let mut block = [0; N];
@@ -37,6 +37,24 @@ fn stops(lanes: u8x16) -> u8x16 {
 fn mask(block: &[u8x16; 4], test: impl Fn(u8x16) -> u8x16) -> u64 {
     let bits = |index: usize| u64::from(test(block[index]).to_bitmask()) << (index * LANES);
     bits(0) | bits(1) | bits(2) | bits(3)
+}
+
+/// The first of `marks` from `at` on. Unlike `memchr`, it costs little when that is near.
+#[inline(always)]
+pub(crate) fn find_any<const N: usize>(
+    bytes: &[u8],
+    mut at: usize,
+    marks: [u8; N],
+) -> Option<usize> {
+    while at < bytes.len() {
+        let lanes = u8x16::from_array(load(bytes, at));
+        let found = marks.iter().fold(u8x16::splat(0), |found, mark| found | is(lanes, *mark));
+        match found.to_bitmask() {
+            0 => at += LANES,
+            bits => return Some(at + bits.trailing_zeros() as usize),
+        }
+    }
+    None
 }
 
 /// The closing quote of a string that starts at `at`, if it is short and has no escapes.

@@ -1,0 +1,206 @@
+//! Counts the tokens of a reply as it passes, in bounded memory.
+
+mod frames;
+mod sieve;
+mod tally;
+
+use std::sync::LazyLock;
+
+use frames::Frames;
+pub use frames::frame as aws_frame;
+use http::HeaderMap;
+use memchr::{memchr, memmem::Finder};
+use remit_policy::{call::Usage, refusal::Refusal};
+use serde_json::{Value, json};
+use sieve::Sieve;
+
+use crate::{
+    refusal::{Envelope, bedrock_exception, status},
+    request::media_type,
+    sse::{self, Boundaries},
+};
+
+/// A rule of thumb for English, which estimates go by.
+const BYTES_PER_TOKEN: u64 = 4;
+
+/// The API whose reply is being read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    OpenAi,
+    Responses,
+    Anthropic,
+    Gemini,
+    Interactions,
+    Bedrock,
+    Ollama,
+}
+
+impl Dialect {
+    /// About how many bytes of a streamed event are not the model's output.
+    fn event_overhead(self) -> u64 {
+        match self {
+            Self::OpenAi | Self::Gemini => 300,
+            Self::Responses | Self::Bedrock => 220,
+            Self::Anthropic | Self::Interactions | Self::Ollama => 120,
+        }
+    }
+}
+
+enum Framing {
+    Json,
+    /// Audio or the like, whose size says nothing about tokens.
+    Media,
+    Events(Boundaries),
+    Lines,
+    Frames(Frames),
+}
+
+pub struct Meter {
+    dialect: Dialect,
+    framing: Framing,
+    sieve: Sieve,
+    request_bytes: u64,
+    /// The size of the event that is under way, or of a whole plain reply.
+    open_bytes: u64,
+    /// An estimate of the output in the events that have ended.
+    streamed_tokens: u64,
+}
+
+impl Meter {
+    pub fn new(dialect: Dialect, response_headers: &HeaderMap, request_bytes: usize) -> Self {
+        let media = media_type(response_headers);
+        let is = |prefix: &str| {
+            media.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+        };
+        let framing = match () {
+            () if is("application/json") => Framing::Json,
+            () if is("text/event-stream") => Framing::Events(Boundaries::default()),
+            () if is("application/x-ndjson") => Framing::Lines,
+            () if is("application/vnd.amazon.eventstream") => Framing::Frames(Frames::default()),
+            () if ["audio/", "image/", "video/", "application/octet"].into_iter().any(is) => {
+                Framing::Media
+            }
+            () => Framing::Json,
+        };
+        let mut sieve = Sieve::new(dialect);
+        if dialect == Dialect::Bedrock {
+            sieve.tally.read_headers(response_headers);
+        }
+        let request_bytes = request_bytes as u64;
+        Self { dialect, framing, sieve, request_bytes, open_bytes: 0, streamed_tokens: 0 }
+    }
+
+    pub fn feed(&mut self, mut chunk: &[u8]) {
+        while !chunk.is_empty() {
+            let was_open = self.open_bytes > 0;
+            // Where the current event ends, and how many bytes of this chunk count toward its size.
+            let (end, size) = match &mut self.framing {
+                Framing::Media => return,
+                Framing::Json => (None, chunk.len() as u64),
+                Framing::Events(boundaries) => {
+                    (boundaries.end_of_event(chunk), std::mem::take(&mut boundaries.text_bytes))
+                }
+                Framing::Lines => with_size(memchr(b'\n', chunk).map(|at| at + 1), chunk),
+                Framing::Frames(frames) => with_size(frames.end_of_frame(chunk), chunk),
+            };
+            let (piece, rest) = chunk.split_at(end.unwrap_or(chunk.len()));
+            let is_whole = end.is_some() && !was_open;
+            let worth_reading = match self.framing {
+                Framing::Frames(_) => false,
+                _ => !is_whole || may_carry_usage(piece, self.dialect),
+            };
+            if worth_reading {
+                self.sieve.feed(piece);
+            }
+            self.open_bytes += size;
+            if end.is_some() {
+                self.end_event();
+            }
+            chunk = rest;
+        }
+    }
+
+    fn end_event(&mut self) {
+        /// Anything shorter is a heartbeat or an end marker.
+        const SHORTEST_EVENT: u64 = 24;
+        let size = std::mem::take(&mut self.open_bytes);
+        if size >= SHORTEST_EVENT {
+            let output = size.saturating_sub(self.dialect.event_overhead());
+            self.streamed_tokens += (output / BYTES_PER_TOKEN).max(1);
+        }
+        self.sieve.restart();
+    }
+
+    /// What the upstream reported, with an estimate for whatever it did not.
+    pub fn finish(&self) -> Usage {
+        let mut tally = self.sieve.tally;
+        if let Framing::Frames(frames) = &self.framing {
+            tally = frames.tally();
+        }
+        let (input, mut output) = tally.totals();
+        let guess = match self.framing {
+            Framing::Json | Framing::Media => {
+                // A plain reply that counts only input, as for an embedding, generated nothing.
+                output = output.or(input.map(|_| 0));
+                self.open_bytes.div_ceil(BYTES_PER_TOKEN)
+            }
+            _ => self.streamed_tokens,
+        };
+        Usage {
+            input_tokens: input.unwrap_or(self.request_bytes.div_ceil(BYTES_PER_TOKEN)),
+            output_tokens: output.unwrap_or(guess),
+            estimated: input.is_none() || output.is_none(),
+        }
+    }
+
+    /// The bytes that end this stream with an error that its SDK raises. There are none for a plain
+    /// reply, or in the middle of an event: break the connection then, since a clean end would pass
+    /// for success.
+    pub fn interruption(&self, refusal: &Refusal) -> Option<Vec<u8>> {
+        let status = status(refusal.code);
+        let error = |envelope: Envelope| envelope.value(status, refusal);
+        let event = |name, data: Value| sse::event(name, data.to_string().as_bytes());
+        Some(match (&self.framing, self.dialect) {
+            _ if self.open_bytes > 0 => return None,
+            (Framing::Json | Framing::Media, _) => return None,
+            (Framing::Lines, _) => format!("{}\n", error(Envelope::Ollama)).into_bytes(),
+            (Framing::Frames(_), _) => {
+                frames::exception(bedrock_exception(status), &error(Envelope::Bedrock).to_string())
+            }
+            (_, Dialect::Anthropic) => event(Some("error"), error(Envelope::Anthropic)),
+            (_, Dialect::Gemini) => event(None, error(Envelope::Google)),
+            // The flat fields are the documented event; the nested error is what makes SDKs raise.
+            (_, Dialect::Responses | Dialect::Interactions) => event(
+                Some("error"),
+                json!({
+                    "type": "error",
+                    "event_type": "error",
+                    "code": refusal.code,
+                    "message": refusal.message,
+                    "param": null,
+                    "error": error(Envelope::OpenAi)["error"],
+                }),
+            ),
+            _ => event(None, error(Envelope::OpenAi)),
+        })
+    }
+}
+
+fn with_size(end: Option<usize>, chunk: &[u8]) -> (Option<usize>, u64) {
+    (end, end.unwrap_or(chunk.len()) as u64)
+}
+
+static USAGE: LazyLock<Finder> = LazyLock::new(|| Finder::new("\"usage"));
+static OLLAMA_COUNT: LazyLock<Finder> = LazyLock::new(|| Finder::new("eval_count"));
+
+/// With `include_usage`, every event has a `usage`, and all but the last are null.
+fn may_carry_usage(mut event: &[u8], dialect: Dialect) -> bool {
+    if dialect == Dialect::Ollama {
+        return OLLAMA_COUNT.find(event).is_some();
+    }
+    while let Some(at) = USAGE.find(event) {
+        let Some(rest) = event[at..].strip_prefix(b"\"usage\":null") else { return true };
+        event = rest;
+    }
+    false
+}
