@@ -18,7 +18,7 @@ test: lint ## Run the linters and every test
 lint:
 	@$(TOOLS) test
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features bench -- -D warnings
 	cd tests && .venv/bin/ruff check . && .venv/bin/ruff format --check .
 	cd tests && node_modules/.bin/biome ci .
 	shellcheck scripts/* .ci/run
@@ -30,5 +30,5 @@ format:
 
 bench: ## Measure beside nginx and HAProxy; `make bench ARGS=--help` lists the scenarios
 	@$(TOOLS) bench
-	cargo build --locked --release --workspace
+	cargo build --locked --release --workspace --features bench
 	"$${CARGO_TARGET_DIR:-target}/release/remit-bench" $(ARGS)

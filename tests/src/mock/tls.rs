@@ -5,6 +5,7 @@ use std::{fs, path::PathBuf, sync::Arc};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::{
     RootCertStore, ServerConfig,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
 };
@@ -48,15 +49,20 @@ impl Pki {
 
     /// Offers the given protocols, such as `h2` and `http/1.1`.
     pub fn acceptor(&self, alpn: &[&str], needs_client_certificate: bool) -> TlsAcceptor {
+        let provider = CryptoProvider::get_default().unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(&self.ca).unwrap()).unwrap();
         let verifier = if needs_client_certificate {
-            WebPkiClientVerifier::builder(roots.into()).build().unwrap()
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+                .build()
+                .unwrap()
         } else {
             WebPkiClientVerifier::no_client_auth()
         };
         let chain = vec![CertificateDer::from_pem_file(&self.certificate).unwrap()];
-        let mut config = ServerConfig::builder()
+        let mut config = ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain, PrivateKeyDer::from_pem_file(&self.key).unwrap())
             .unwrap();
