@@ -5,6 +5,7 @@ mod api;
 pub mod mock;
 mod process;
 mod scene;
+pub mod scripted;
 mod server;
 mod services;
 mod stack;

@@ -1,12 +1,148 @@
-//! Routes for link.
+//! The routes that sidecars use, and those about sidecars.
 
-use crate::Routes;
+use std::{future::ready, time::Duration};
+
+use axum::{
+    body::{Body, Bytes},
+    extract::{
+        FromRequestParts, State, WebSocketUpgrade,
+        ws::{Message, WebSocket},
+    },
+    http::{HeaderMap, StatusCode, request::Parts},
+    response::Response,
+    routing::{get, post},
+};
+use futures_util::{SinkExt, StreamExt};
+use remit_control::{
+    Control, Denial, Page, Paging, ledger,
+    link::{self, sidecars},
+    sidecar_tokens::SidecarToken,
+};
+use remit_policy::{
+    ids::SidecarId,
+    link::{LEDGER_PATH, SIDECAR_HEADER, SOCKET_PATH},
+    snapshot::Version,
+};
+use tokio::{sync::Semaphore, time::timeout};
+use utoipa_axum::routes;
+
+use crate::{
+    App, Routes,
+    extract::{self, Caller, Json, Path, Query},
+    problem::{Problem, Reply, StatusReply, created},
+};
+
+/// A catalog is the largest thing that a sidecar says.
+const MAX_MESSAGE_BYTES: usize = 32 << 20;
+/// Shipments are far smaller, unless one batch holds recorded prompts of the largest size.
+const MAX_SHIPMENT_BYTES: usize = 512 << 20;
+/// What a shipment of no stated length is taken to need.
+const USUAL_SHIPMENT_BYTES: u64 = 16 << 20;
+const SHIPMENT_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The bytes of shipments that may be in memory at once.
+static SHIPMENT_ROOM: Semaphore = Semaphore::const_new(MAX_SHIPMENT_BYTES);
 
 pub fn routes() -> Routes {
     Routes::new()
+        .route(SOCKET_PATH, get(socket))
+        .route(LEDGER_PATH, post(ship))
+        .routes(routes!(list_sidecars))
+        .routes(routes!(forget_sidecar))
+        .routes(routes!(start_epoch))
 }
 
 /// Runs beside the listener until `app.shutdown` is cancelled.
-pub async fn run(app: crate::App) {
-    app.shutdown.cancelled().await;
+pub async fn run(app: App) {
+    app.shutdown.run_until_cancelled(link::listen(&app.control)).await;
+}
+
+/// A sidecar's token, looked up in its turn so that a crowd of sidecars cannot starve the API.
+pub struct Admitted(pub SidecarToken);
+
+impl FromRequestParts<App> for Admitted {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Problem> {
+        let _turn = app.control.hub().admitting.acquire().await;
+        Ok(Self(extract::Sidecar::from_request_parts(parts, app).await?.0))
+    }
+}
+
+pub fn sender(headers: &HeaderMap) -> Result<SidecarId, Denial> {
+    let id = headers.get(SIDECAR_HEADER).and_then(|id| id.to_str().ok()?.parse().ok());
+    id.ok_or_else(|| Denial::invalid(format!("{SIDECAR_HEADER}: the sidecar's id is required")))
+}
+
+async fn socket(
+    State(app): State<App>,
+    Admitted(token): Admitted,
+    upgrade: WebSocketUpgrade,
+) -> Response {
+    let upgrade = upgrade.read_buffer_size(4096).write_buffer_size(0);
+    let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
+    upgrade.on_upgrade(move |socket| converse(app, token, socket))
+}
+
+async fn converse(app: App, token: SidecarToken, socket: WebSocket) {
+    let (outgoing, incoming) = socket.split();
+    let text = |json: Bytes| ready(json.try_into().map(Message::Text).map_err(axum::Error::new));
+    let incoming = incoming.take_while(|message| ready(message.is_ok())).filter_map(|message| {
+        ready(if let Ok(Message::Text(json)) = message { Some(Bytes::from(json)) } else { None })
+    });
+    let session = link::converse(&app.control, &token, incoming, outgoing.with(text));
+    if let Some(Err(error)) = app.shutdown.run_until_cancelled(session).await {
+        tracing::warn!(%error, token = token.name, "a sidecar's link ended");
+    }
+}
+
+async fn ship(
+    State(control): State<Control>,
+    Admitted(token): Admitted,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<StatusCode, Problem> {
+    let sidecar = sender(&headers)?;
+    let size = axum::body::HttpBody::size_hint(&body).exact().unwrap_or(USUAL_SHIPMENT_BYTES);
+    let size = size.min(MAX_SHIPMENT_BYTES as u64) as u32;
+    let _room = SHIPMENT_ROOM.acquire_many(size).await;
+    let body = match timeout(SHIPMENT_TIMEOUT, axum::body::to_bytes(body, MAX_SHIPMENT_BYTES)).await
+    {
+        Ok(Ok(body)) => body,
+        Ok(Err(error)) => {
+            return Err(Denial::invalid(format!("The body is unreadable: {error}")).into());
+        }
+        Err(_) => return Err(Denial::invalid("The body took too long to arrive.").into()),
+    };
+    ledger::ingest(&control, &token, sidecar, body).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// List sidecars by name, with whether each has the newest snapshot.
+#[utoipa::path(get, path = "/v1/sidecars", params(Paging), responses((status = 200, body = Page<sidecars::Sidecar>)))]
+async fn list_sidecars(
+    State(control): State<Control>,
+    Caller(actor): Caller,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<sidecars::Sidecar>> {
+    Ok(Json(sidecars::list(&control, &actor, &paging).await?))
+}
+
+/// Stop counting a sidecar that is gone for good.
+#[utoipa::path(delete, path = "/v1/sidecars/{id}", responses((status = 200, body = sidecars::Sidecar)))]
+async fn forget_sidecar(
+    State(control): State<Control>,
+    Caller(actor): Caller,
+    Path(id): Path<SidecarId>,
+) -> Reply<sidecars::Sidecar> {
+    Ok(Json(sidecars::forget(&control, &actor, id).await?))
+}
+
+/// After restoring a backup, have sidecars accept the restored snapshot.
+#[utoipa::path(post, path = "/v1/epochs", responses((status = 201, body = Version)))]
+async fn start_epoch(
+    State(control): State<Control>,
+    Caller(actor): Caller,
+) -> StatusReply<Version> {
+    created(sidecars::start_epoch(&control, &actor).await?)
 }

@@ -1,1 +1,11 @@
-//! The link, the ledger, the audit log and replay.
+//! Admin's side of the link, the ledger, the audit log and what is concluded from them.
+
+mod ledger;
+mod link;
+
+use remit_tests::{Api, Remit};
+
+/// Calls admin with a sidecar's token.
+fn as_sidecar(remit: &Remit) -> Api {
+    Api::new(&remit.url, &remit.sidecar_token)
+}

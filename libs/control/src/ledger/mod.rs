@@ -1,1 +1,54 @@
-//! Operations on ledger.
+//! The ledger: the batches that sidecars seal, and the calls, totals and runs derived from them.
+
+pub mod calls;
+mod ingest;
+mod retention;
+mod row;
+pub mod runs;
+pub mod summary;
+mod totals;
+pub mod verify;
+
+pub use ingest::ingest;
+use remit_policy::ids::ApplicationId;
+pub use retention::maintain;
+pub(crate) use row::name;
+pub use totals::last_call;
+
+use crate::{Control, Denial, ProjectId, Result, Tx};
+
+/// Parameters for a statement over many rows: some single values, then one array for each column.
+/// Row security forbids `COPY`, and `unnest` is the next fastest way in.
+macro_rules! columns {
+    ($($single:expr),*; for $row:pat in $rows:expr => $($column:expr),+ $(,)?) => {
+        &[$(&$single,)* $(&{
+            let mut column = Vec::with_capacity($rows.len());
+            #[allow(unused_variables, reason = "each column uses its own part of the row")]
+            for $row in $rows.iter() {
+                column.push($column);
+            }
+            column
+        }),+]
+    };
+}
+pub(crate) use columns;
+
+/// These tables grow fast and their filters are optional, so no one plan suits every execution.
+async fn plan_each_time(tx: Tx) -> Result<Tx> {
+    tx.execute("SET LOCAL plan_cache_mode = force_custom_plan", &[]).await?;
+    Ok(tx)
+}
+
+pub(crate) async fn read(control: &Control, project: ProjectId) -> Result<Tx> {
+    plan_each_time(control.read(project).await?).await
+}
+
+/// The application that a filter names, if it names one.
+async fn application(tx: &Tx, name: Option<&str>) -> Result<Option<ApplicationId>> {
+    let Some(name) = name else { return Ok(None) };
+    let sql = "SELECT id FROM applications WHERE name = $1 OR id = $2";
+    let found = tx.query(sql, &[&name, &name.parse::<uuid::Uuid>().ok()]).await?;
+    let missing =
+        || Denial::not_found("application_not_found", format!("No application is called {name}."));
+    Ok(Some(found.first().ok_or_else(missing)?.get(0)))
+}

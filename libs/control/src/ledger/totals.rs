@@ -1,0 +1,101 @@
+//! Running sums, so that a summary never has to read every call.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+use remit_policy::{digest::Digest, ids::ApplicationId, refusal::Code};
+use uuid::Uuid;
+
+use super::{
+    columns,
+    row::{Row, json},
+};
+use crate::{Result, Tx};
+
+/// The totals of a whole project stand under this id.
+pub(super) const EVERY_APPLICATION: ApplicationId = ApplicationId(Uuid::nil());
+pub(super) const HOUR: i64 = 3600;
+pub(super) const DAY: i64 = 24 * HOUR;
+
+pub(super) async fn add(tx: &Tx, rows: &[Row]) -> Result<()> {
+    add_calls(tx, rows).await?;
+    add_resources(tx, rows).await?;
+    add_last_calls(tx, rows).await
+}
+
+/// The start of the hour or day, in UTC, that holds `at`.
+pub(super) fn floor(at: Timestamp, seconds: i64) -> Timestamp {
+    Timestamp::from_second(at.as_second().div_euclid(seconds) * seconds).unwrap_or(at)
+}
+
+async fn add_calls(tx: &Tx, rows: &[Row]) -> Result<()> {
+    let mut sums = HashMap::<_, [i64; 3]>::new();
+    for row in rows {
+        let (input, output) = row.tokens().unwrap_or_default();
+        let environment = row.environment.as_deref().unwrap_or_default();
+        for application in row.application.into_iter().chain([EVERY_APPLICATION]) {
+            let key = (application, floor(row.at, HOUR), environment, row.refused, row.observed);
+            let sum = sums.entry(key).or_default();
+            *sum = [sum[0] + row.calls, sum[1] + input, sum[2] + output];
+        }
+    }
+    let code = |code: Option<Code>| code.map_or("", <&str>::from);
+    tx.execute(
+        "INSERT INTO call_totals AS old
+         SELECT $1, unnest($2::uuid[]), unnest($3::timestamptz[]), unnest($4::text[]),
+             unnest($5::text[]), unnest($6::text[]), unnest($7::int8[]), unnest($8::int8[]),
+             unnest($9::int8[])
+         ON CONFLICT ON CONSTRAINT call_totals_pkey DO UPDATE SET calls = old.calls + excluded.calls,
+             input_tokens = old.input_tokens + excluded.input_tokens,
+             output_tokens = old.output_tokens + excluded.output_tokens",
+        columns!(tx.project; for (key, sum) in sums =>
+            key.0, key.1, key.2, code(key.3), code(key.4), sum[0], sum[1], sum[2]),
+    )
+    .await?;
+    Ok(())
+}
+
+async fn add_resources(tx: &Tx, rows: &[Row]) -> Result<()> {
+    let mut sums = HashMap::<_, [i64; 2]>::new();
+    for row in rows {
+        let Some((application, environment)) = row.agent() else { continue };
+        for used in &row.uses {
+            let key = (application, floor(row.at, DAY), (environment, row.upstream.as_str(), used));
+            sums.entry(key).or_default()[usize::from(row.refused.is_some())] += row.calls;
+        }
+    }
+    tx.execute(
+        "INSERT INTO resource_totals AS old
+         SELECT $1, unnest($2::uuid[]), unnest($3::timestamptz[]), unnest($4::bytea[]),
+             unnest($5::text[]), unnest($6::text[]), unnest($7::text[]), unnest($8::int8[]),
+             unnest($9::int8[])
+         ON CONFLICT ON CONSTRAINT resource_totals_pkey DO UPDATE
+         SET allowed = old.allowed + excluded.allowed, denied = old.denied + excluded.denied",
+        columns!(tx.project; for (key, sum) in sums =>
+            key.0, key.1, Digest::of(json(&key.2)), key.2.0, key.2.1, json(key.2.2), sum[0], sum[1]),
+    )
+    .await?;
+    Ok(())
+}
+
+async fn add_last_calls(tx: &Tx, rows: &[Row]) -> Result<()> {
+    // An application that was turned away at the door has not run.
+    let admitted =
+        |row: &&Row| !matches!(row.refused, Some(Code::ApplicationSuspended | Code::InvalidKey));
+    let last: BTreeMap<_, _> =
+        rows.iter().filter(admitted).filter_map(|row| Some((row.agent()?, row.at))).collect();
+    tx.execute(
+        "INSERT INTO last_calls AS old
+         SELECT $1, unnest($2::uuid[]), unnest($3::text[]), unnest($4::timestamptz[])
+         ON CONFLICT ON CONSTRAINT last_calls_pkey DO UPDATE SET at = greatest(old.at, excluded.at)",
+        columns!(tx.project; for (agent, at) in last => agent.0, agent.1, *at),
+    )
+    .await?;
+    Ok(())
+}
+
+/// When an application last called, in any environment. Its gates do not count.
+pub async fn last_call(tx: &Tx, application: ApplicationId) -> Result<Option<Timestamp>> {
+    let sql = "SELECT max(at) FROM last_calls WHERE project_id = $1 AND application_id = $2";
+    Ok(tx.query_one(sql, &[&tx.project, &application]).await?.get(0))
+}

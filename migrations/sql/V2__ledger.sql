@@ -1,0 +1,215 @@
+-- Sidecars, and the ledger of their calls.
+
+-- Times here come from the database's clock, which all replicas of admin share.
+CREATE TABLE sidecars (
+    project_id   uuid NOT NULL REFERENCES projects,
+    id           uuid NOT NULL,
+    name         text NOT NULL,
+    software     text NOT NULL,
+    -- What its token covers. Null is everything.
+    environments text[],
+    applications uuid[],
+    -- Its newest open socket.
+    connection   uuid,
+    -- The version that it has acknowledged.
+    epoch        bigint NOT NULL,
+    sequence     bigint NOT NULL,
+    -- It kept a write waiting, and delays no other until it has caught up.
+    lagging      boolean NOT NULL DEFAULT false,
+    seen_at      timestamptz NOT NULL,
+    -- Written before each heartbeat is sent, so it cannot be fresher than this.
+    heartbeat_at timestamptz NOT NULL,
+    PRIMARY KEY (project_id, id)
+) WITH (fillfactor = 50);
+
+-- Carries a request for a catalog to the replica that holds the sidecar's socket.
+CREATE TABLE listing_requests (
+    project_id  uuid NOT NULL,
+    sidecar_id  uuid NOT NULL,
+    environment text NOT NULL,
+    upstream    text NOT NULL,
+    PRIMARY KEY (project_id, sidecar_id, environment, upstream),
+    FOREIGN KEY (project_id, sidecar_id) REFERENCES sidecars ON DELETE CASCADE
+);
+
+CREATE TABLE ledger_chains (
+    project_id   uuid NOT NULL REFERENCES projects,
+    id           uuid NOT NULL,
+    sidecar_id   uuid NOT NULL,
+    head_batch   bigint NOT NULL,
+    head_hash    bytea NOT NULL,
+    -- The last batch that retention removed, which the first that is left must follow.
+    pruned_batch bigint NOT NULL,
+    pruned_hash  bytea NOT NULL,
+    -- Its last seal has arrived.
+    closed       boolean NOT NULL DEFAULT false,
+    -- Its open calls were given up on, so their outcomes may still turn up.
+    abandoned    boolean NOT NULL DEFAULT false,
+    received_at  timestamptz NOT NULL,
+    PRIMARY KEY (project_id, id)
+);
+
+-- The evidence: the bytes that a sidecar sealed. Everything below is derived from them.
+CREATE TABLE ledger_batches (
+    project_id  uuid NOT NULL,
+    chain_id    uuid NOT NULL,
+    number      bigint NOT NULL,
+    -- Its seal's hash or, if it is damaged, the hash of its bytes.
+    digest      bytea NOT NULL,
+    received_at timestamptz NOT NULL,
+    -- What was wrong with it when it arrived.
+    faults      text[] NOT NULL,
+    bytes       bytea COMPRESSION lz4 NOT NULL,
+    PRIMARY KEY (project_id, chain_id, number, digest)
+);
+
+-- Decisions that wait for their outcome.
+CREATE TABLE open_calls (
+    project_id uuid NOT NULL,
+    chain_id   uuid NOT NULL,
+    n          bigint NOT NULL,
+    call       text NOT NULL,
+    PRIMARY KEY (project_id, chain_id, n)
+);
+
+CREATE TABLE calls (
+    at             timestamptz NOT NULL,
+    n              bigint NOT NULL,
+    -- The batch that holds its decision.
+    batch          bigint NOT NULL,
+    -- More than one when it stands for a flood of like refusals.
+    calls          bigint NOT NULL,
+    micros         bigint,
+    input_tokens   bigint,
+    output_tokens  bigint,
+    project_id     uuid NOT NULL,
+    chain_id       uuid NOT NULL,
+    application_id uuid,
+    release_id     uuid,
+    key_id         uuid,
+    gate_id        uuid,
+    approval_id    uuid,
+    status         integer,
+    estimated      boolean NOT NULL,
+    -- It came in a damaged batch.
+    suspect        boolean NOT NULL,
+    -- It counts in a run.
+    step           boolean NOT NULL,
+    environment    text,
+    upstream       text NOT NULL,
+    -- JSON, like `arguments`. `jsonb` would refuse a NUL in a name.
+    uses           text NOT NULL,
+    run            text,
+    refused        text,
+    observed       text,
+    ended          text,
+    detail         text,
+    arguments      text
+) PARTITION BY RANGE (at);
+CREATE INDEX ON calls (project_id, at);
+CREATE INDEX ON calls (application_id, at);
+CREATE INDEX ON calls (project_id, at) WHERE refused IS NOT NULL;
+CREATE INDEX ON calls (run, at) WHERE run IS NOT NULL;
+
+-- Each call counts twice: under its application, and under the nil id for the whole project.
+CREATE TABLE call_totals (
+    project_id     uuid NOT NULL,
+    application_id uuid NOT NULL,
+    hour           timestamptz NOT NULL,
+    -- These three are empty for none.
+    environment    text NOT NULL,
+    refused        text NOT NULL,
+    observed       text NOT NULL,
+    calls          bigint NOT NULL,
+    input_tokens   bigint NOT NULL,
+    output_tokens  bigint NOT NULL,
+    PRIMARY KEY (project_id, application_id, hour, environment, refused, observed)
+) WITH (fillfactor = 80);
+
+-- What each application asked for each day, apart from its gates.
+CREATE TABLE resource_totals (
+    project_id     uuid NOT NULL,
+    application_id uuid NOT NULL,
+    day            timestamptz NOT NULL,
+    -- Of the next three columns, which may be too long to index.
+    digest         bytea NOT NULL,
+    environment    text NOT NULL,
+    upstream       text NOT NULL,
+    resource       text NOT NULL,
+    allowed        bigint NOT NULL,
+    denied         bigint NOT NULL,
+    PRIMARY KEY (project_id, application_id, day, digest)
+) WITH (fillfactor = 80);
+
+-- Outlives retention, since "never ran" and "has not run lately" differ.
+CREATE TABLE last_calls (
+    project_id     uuid NOT NULL,
+    application_id uuid NOT NULL,
+    environment    text NOT NULL,
+    at             timestamptz NOT NULL,
+    PRIMARY KEY (project_id, application_id, environment)
+) WITH (fillfactor = 50);
+
+CREATE TABLE runs (
+    project_id     uuid NOT NULL,
+    id             uuid NOT NULL,
+    application_id uuid NOT NULL,
+    environment    text NOT NULL,
+    -- The caller's id for it. Without one, it is a spell of this key's calls.
+    name           text,
+    key_id         uuid NOT NULL,
+    started_at     timestamptz NOT NULL,
+    last_call_at   timestamptz NOT NULL,
+    end_state      text NOT NULL,
+    calls          bigint NOT NULL,
+    denied         bigint NOT NULL,
+    input_tokens   bigint NOT NULL,
+    output_tokens  bigint NOT NULL,
+    -- A JSON list.
+    tools          text NOT NULL,
+    PRIMARY KEY (id, project_id)
+) WITH (fillfactor = 80);
+CREATE INDEX ON runs (project_id, started_at);
+CREATE INDEX ON runs (application_id, started_at);
+CREATE INDEX ON runs (key_id, started_at) WHERE name IS NULL;
+
+-- Attaching a ready-made table blocks no reader. A partition has row security and no policy, so it
+-- can be read only through `calls`.
+CREATE FUNCTION add_call_partition(day date) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
+DECLARE
+    name text := 'calls_' || to_char(day, 'YYYYMMDD');
+BEGIN
+    IF to_regclass(name) IS NOT NULL THEN RETURN; END IF;
+    LOCK TABLE ONLY calls IN SHARE UPDATE EXCLUSIVE MODE;
+    IF to_regclass(name) IS NOT NULL THEN RETURN; END IF;
+    EXECUTE format('CREATE TABLE %I (LIKE calls)', name);
+    EXECUTE format('ALTER TABLE %I ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY', name);
+    EXECUTE format('ALTER TABLE calls ATTACH PARTITION %I FOR VALUES FROM (%L) TO (%L)', name,
+        day::timestamp AT TIME ZONE 'UTC', (day + 1)::timestamp AT TIME ZONE 'UTC');
+END $$;
+
+CREATE FUNCTION drop_call_partitions(before date) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET lock_timeout = '2s' AS $$
+DECLARE
+    old regclass;
+BEGIN
+    FOR old IN SELECT inhrelid FROM pg_inherits JOIN pg_class ON oid = inhrelid
+        WHERE inhparent = 'calls'::regclass AND relname < 'calls_' || to_char(before, 'YYYYMMDD')
+    LOOP
+        EXECUTE format('DROP TABLE IF EXISTS %s', old);
+    END LOOP;
+END $$;
+
+CALL isolate('sidecars');
+CALL isolate('listing_requests');
+CALL isolate('ledger_chains');
+CALL isolate('ledger_batches');
+CALL isolate('open_calls');
+CALL isolate('calls');
+CALL isolate('call_totals');
+CALL isolate('resource_totals');
+CALL isolate('last_calls');
+CALL isolate('runs');
+CALL make_permanent('calls');
+CREATE TRIGGER verbatim BEFORE UPDATE OR TRUNCATE ON ledger_batches EXECUTE FUNCTION refuse_change();
