@@ -31,6 +31,8 @@ struct Cli {
 enum Command {
     /// Run the admin service: the API and the link to sidecars
     Admin(remit_admin::Args),
+    /// Run a sidecar, which checks and forwards an agent's calls
+    Proxy(Box<remit_proxy::Args>),
     #[command(flatten)]
     Evidence(evidence::Command),
     #[command(flatten)]
@@ -55,6 +57,7 @@ fn run(cli: Cli) -> Result<()> {
     cli.logging.start()?;
     match cli.command {
         Command::Admin(args) => service(|stop| remit_admin::run(args, stop)),
+        Command::Proxy(args) => remit_proxy::run(*args),
         Command::Evidence(command) => client(evidence::run(command)),
         Command::Suites(command) => client(suites::run(command)),
     }

@@ -37,6 +37,11 @@ pub struct Allowed {
 }
 
 pub fn decide(context: &Context, call: &Call) -> Result<Allowed, Refusal> {
+    permit(context, call)
+}
+
+/// Everything but the rules, which need arguments. It also says what a list may show.
+pub fn permit(context: &Context, call: &Call) -> Result<Allowed, Refusal> {
     let deployment = standing(context.agent, context.holds, context.now)?;
     unheld(context, &call.uses)?;
     within_reach(context, deployment, call)?;

@@ -27,7 +27,9 @@ impl Signature {
     pub fn read(definition: &str) -> Result<Self, JsonError> {
         let text = canonical(definition)?;
         let mut fields = normalise(&text)?;
-        let name = fields.remove("name").and_then(|name| serde_json::from_str(name.get()).ok());
+        // A provider's built-in client tool may have only a type.
+        let name = fields.remove("name").or(fields.get("type").copied());
+        let name = name.and_then(|name| serde_json::from_str(name.get()).ok());
         let name = name.ok_or_else(|| JsonError::new("a function needs a `name`"))?;
         Ok(Self { name, digest: Digest::of_json(&fields)? })
     }

@@ -158,6 +158,13 @@ impl Manifest {
         self.applies_to(name)
             && match resource {
                 Resource::Discovery => self.reaches(upstream),
+                Resource::Model(model) if upstream.protocol == Protocol::Ollama => {
+                    // Ollama reads a name with no tag as `:latest`.
+                    let bare = model.strip_suffix(":latest").unwrap_or(model);
+                    any_matches(&self.models, bare)
+                        || (!bare.contains(':')
+                            && any_matches(&self.models, &format!("{bare}:latest")))
+                }
                 Resource::Model(model) => any_matches(&self.models, model),
                 Resource::Tool(tool) | Resource::Route(tool) => {
                     any_matches(&self.tools, &qualified(name, tool))

@@ -17,7 +17,7 @@ use crate::{
     manifest::Manifest,
     pins::Pins,
     tier::Tier,
-    upstream::Upstream,
+    upstream::{Protocol, Upstream},
 };
 
 /// Never goes back. Restoring a backup starts a later epoch.
@@ -290,6 +290,15 @@ impl Snapshot {
 
     pub fn upstream(&self, environment: &str, name: &str) -> Option<&KnownUpstream> {
         self.upstreams.get(environment)?.get(name)
+    }
+
+    /// The protocol of an upstream with this name in any environment, for wording a refusal.
+    pub fn protocol_of(&self, name: &str) -> Option<Protocol> {
+        self.upstreams.values().find_map(|named| Some(named.get(name)?.config.protocol))
+    }
+
+    pub fn agents(&self) -> impl Iterator<Item = &Agent> {
+        self.agents.values().map(Arc::as_ref)
     }
 
     pub fn upstreams(&self) -> impl Iterator<Item = &KnownUpstream> {

@@ -32,11 +32,15 @@ pub struct Sealer {
 
 impl Sealer {
     pub fn new(chain: ChainId) -> Self {
-        Self { chain, batch: 1, previous: Digest::default(), records: Sha256::new() }
+        Self::resume(chain, 1, Digest::default())
+    }
+
+    pub fn resume(chain: ChainId, batch: u64, previous: Digest) -> Self {
+        Self { chain, batch, previous, records: Sha256::new() }
     }
 
     pub fn after(seal: &Seal) -> Self {
-        Self { batch: seal.batch + 1, previous: seal.hash, ..Self::new(seal.chain) }
+        Self::resume(seal.chain, seal.batch.saturating_add(1), seal.hash)
     }
 
     pub fn add(&mut self, records: &[u8]) {
@@ -83,7 +87,7 @@ impl<'a> Batch<'a> {
     /// Whether the records are the ones that were sealed.
     pub fn is_intact(&self) -> bool {
         let Seal { chain, batch, previous, last, .. } = self.seal;
-        let mut sealer = Sealer { batch, previous, ..Sealer::new(chain) };
+        let mut sealer = Sealer::resume(chain, batch, previous);
         sealer.add(self.records);
         sealer.seal(last) == self.seal
     }

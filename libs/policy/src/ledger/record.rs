@@ -2,13 +2,15 @@
 
 use std::borrow::Cow;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Seal;
 use crate::{
     call::{Resource, Usage},
     ids::{ApplicationId, GateId, KeyId, ReleaseId},
-    refusal::Code,
+    refusal::{Code, Refusal},
+    snapshot::Key,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,6 +73,47 @@ pub struct Decision<'a> {
     /// The request body, kept only if the manifest asks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt: Option<Cow<'a, str>>,
+}
+
+impl<'a> Decision<'a> {
+    /// The start of a decision about a call made with this key.
+    pub fn about(key: Option<&'a Key>, upstream: &'a str, at: Timestamp) -> Self {
+        Self {
+            at: at.as_microsecond(),
+            key: key.map(|key| key.id),
+            application: key.map(|key| key.agent.application),
+            environment: key.map(|key| key.agent.environment.as_str().into()),
+            gate: key.and_then(|key| Some(key.agent.gate.as_ref()?.0)),
+            upstream: clip(upstream).into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn refusing(self, refusal: &'a Refusal) -> Self {
+        let detail = Some(clip(&refusal.message).into());
+        Self { refused: Some(refusal.code), detail, approval: refusal.approval, ..self }
+    }
+
+    /// What the refusals that one line counts have in common.
+    pub fn summary(&self) -> Decision<'static> {
+        let Self { at, key, application, release, gate, refused, .. } = *self;
+        let environment = self.environment.as_deref().map(|name| name.to_owned().into());
+        Decision {
+            at,
+            key,
+            application,
+            environment,
+            release,
+            gate,
+            refused,
+            ..Decision::default()
+        }
+    }
+}
+
+/// Bounds text that a caller can influence.
+fn clip(text: &str) -> &str {
+    &text[..text.floor_char_boundary(1024)]
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

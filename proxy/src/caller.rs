@@ -1,0 +1,179 @@
+//! An agent that has shown its key, and the decisions about what it asks for.
+
+use std::{
+    borrow::Cow,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use http::HeaderMap;
+use jiff::Timestamp;
+use remit_policy::{
+    call::Call,
+    catalog::Catalog,
+    decide::{self, Allowed, Context},
+    ledger::Decision,
+    manifest::Recording,
+    refusal::{Code, Refusal},
+    snapshot::{Agent, Key, KnownUpstream},
+};
+
+use crate::{Sidecar, open::OpenCall, ticket::Ticket, upstream::Route};
+
+const MAX_RUN_BYTES: usize = 200;
+/// The most of a prompt that the ledger keeps. Longer arguments are not kept at all, since a part
+/// of them could mislead a replay.
+const MAX_KEPT_BYTES: usize = 256 << 10;
+
+pub struct Caller {
+    pub sidecar: &'static Sidecar,
+    pub key: Arc<Key>,
+    pub upstream: KnownUpstream,
+    pub run: Option<String>,
+    /// Whether the ledger has heard of this request.
+    recorded: AtomicBool,
+}
+
+/// What only a model call has.
+#[derive(Clone, Copy)]
+pub struct Prompt<'a> {
+    pub body: &'a [u8],
+    pub max_output_tokens: Option<u64>,
+}
+
+impl Clone for Caller {
+    fn clone(&self) -> Self {
+        Self::new(self.sidecar, self.key.clone(), self.upstream.clone(), self.run.clone())
+    }
+}
+
+impl Caller {
+    pub fn new(
+        sidecar: &'static Sidecar,
+        key: Arc<Key>,
+        upstream: KnownUpstream,
+        run: Option<String>,
+    ) -> Self {
+        Self { sidecar, key, upstream, run, recorded: false.into() }
+    }
+
+    fn with_context<T>(
+        &self,
+        catalog: Option<&Catalog>,
+        then: impl FnOnce(&Context) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let (snapshot, now) = (self.sidecar.snapshot.read(), self.sidecar.clock.now());
+        then(&self.sidecar.context(&snapshot, &self.key, &self.upstream, catalog, now)?)
+    }
+
+    /// Whether this agent may call at all.
+    pub fn standing(&self) -> Result<(), Refusal> {
+        self.with_context(None, |context| {
+            decide::standing(context.agent, context.holds, context.now).map(drop)
+        })
+    }
+
+    /// Whether grants, holds and pins would let this call pass, for filtering lists. Records nothing.
+    pub fn allows(&self, call: &Call, catalog: Option<&Catalog>) -> Result<(), Refusal> {
+        self.with_context(catalog, |context| decide::permit(context, call).map(drop))
+    }
+
+    /// Decides a call and records the decision. Only the ticket can carry the call out.
+    pub async fn admit(
+        &self,
+        call: &Call<'_>,
+        catalog: Option<&Catalog>,
+        prompt: Option<Prompt<'_>>,
+    ) -> Result<Ticket, Refusal> {
+        let ticket = self.try_admit(call, catalog, prompt).await;
+        let ticket = ticket.inspect_err(|refusal| self.record_refusal(call, prompt, refusal))?;
+        self.recorded.store(true, Relaxed);
+        ticket.committed().await
+    }
+
+    async fn try_admit(
+        &self,
+        call: &Call<'_>,
+        catalog: Option<&Catalog>,
+        prompt: Option<Prompt<'_>>,
+    ) -> Result<Ticket, Refusal> {
+        let sidecar = self.sidecar;
+        // Entered before it is decided, so that no stop can fall between the two.
+        let open =
+            sidecar.open.enter(OpenCall::new(self.key.clone(), self.upstream.clone(), &call.uses));
+        let now = sidecar.clock.now();
+        let (agent, allowed) = {
+            let snapshot = sidecar.snapshot.read();
+            let context = sidecar.context(&snapshot, &self.key, &self.upstream, catalog, now)?;
+            (snapshot.agent(&self.key.agent).cloned(), decide::decide(&context, call)?)
+        };
+        let Allowed { observed, needs_approval: _ } = allowed;
+        let route = (!self.upstream.config.is_stdio())
+            .then(|| Route::to(sidecar, &self.upstream))
+            .transpose()?;
+        let decision = Decision {
+            observed: observed.as_ref().map(|refusal| refusal.code),
+            detail: observed.as_ref().map(|refusal| refusal.message.as_str().into()),
+            ..self.decision(agent.as_deref(), call, prompt, now)
+        };
+        let number = sidecar.spool.allowed(decision)?;
+        Ok(Ticket::new(sidecar, number, now, open, route))
+    }
+
+    /// Records a refusal that [`Self::admit`] did not give. Does nothing if the request is recorded.
+    pub fn refused(&self, refusal: &Refusal) {
+        if !self.recorded.load(Relaxed) {
+            self.record_refusal(&Call::default(), None, refusal);
+        }
+    }
+
+    pub fn record_refusal(&self, call: &Call, prompt: Option<Prompt>, refusal: &Refusal) {
+        self.recorded.store(true, Relaxed);
+        let agent = self.sidecar.snapshot.read().agent(&self.key.agent).cloned();
+        let decision = self.decision(agent.as_deref(), call, prompt, self.sidecar.clock.now());
+        self.sidecar.spool.refused(decision.refusing(refusal));
+    }
+
+    fn decision<'a>(
+        &'a self,
+        agent: Option<&Agent>,
+        call: &'a Call,
+        prompt: Option<Prompt<'a>>,
+        now: Timestamp,
+    ) -> Decision<'a> {
+        let deployment = agent.and_then(|agent| agent.deployment.as_ref());
+        let keep =
+            deployment.map_or_else(Recording::default, |deployment| deployment.manifest.record);
+        let arguments =
+            call.arguments.as_deref().filter(|json| keep.arguments && json.len() <= MAX_KEPT_BYTES);
+        let prompt = prompt
+            .filter(|_| keep.prompts)
+            .map(|Prompt { body, .. }| &body[..body.len().min(MAX_KEPT_BYTES)]);
+        Decision {
+            release: deployment.map(|deployment| deployment.release),
+            uses: Cow::Borrowed(&call.uses),
+            run: self.run.as_deref().map(Cow::Borrowed),
+            arguments: arguments.map(Cow::Borrowed),
+            prompt: prompt.map(String::from_utf8_lossy),
+            ..Decision::about(Some(&self.key), &self.upstream.config.name, now)
+        }
+    }
+}
+
+/// The run that a request names: `x-remit-run`, else the id of its W3C trace.
+pub fn run(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
+    if let Some(named) = headers.get("x-remit-run").filter(|named| !named.is_empty()) {
+        let text = str::from_utf8(named.as_bytes()).ok().filter(|text| text.len() <= MAX_RUN_BYTES);
+        let invalid = || {
+            Code::InvalidRequest
+                .because(format!("x-remit-run must be text of at most {MAX_RUN_BYTES} bytes."))
+        };
+        return text.map(|text| Some(text.to_owned())).ok_or_else(invalid);
+    }
+    let trace =
+        headers.get("traceparent").and_then(|parent| parent.to_str().ok()?.split('-').nth(1));
+    let valid = |id: &&str| id.len() == 32 && u128::from_str_radix(id, 16).is_ok_and(|id| id != 0);
+    Ok(trace.filter(valid).map(str::to_owned))
+}

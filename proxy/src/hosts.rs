@@ -1,0 +1,45 @@
+//! Keeps pages in a browser from using the sidecar, directly or by DNS rebinding.
+
+use std::net::IpAddr;
+
+use http::{Uri, header, request::Parts, uri::Authority};
+use remit_policy::refusal::{Code, Refusal};
+
+use crate::Args;
+
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+pub fn check(args: &Args, head: &Parts) -> Result<(), Refusal> {
+    let allowed = |host: &str| {
+        is_loopback(host) || args.allow_host.iter().any(|name| name.eq_ignore_ascii_case(host))
+    };
+    let foreign = |header: &str| {
+        let message =
+            format!("This sidecar does not serve that {header}. Name it in --allow-host.");
+        Err(Code::OriginNotAllowed.because(message))
+    };
+    for origin in head.headers.get_all(header::ORIGIN) {
+        if !Uri::try_from(origin.as_bytes()).is_ok_and(|origin| origin.host().is_some_and(allowed))
+        {
+            return foreign("Origin");
+        }
+    }
+    // A page has no key, so the rest matters only where none is needed.
+    if args.key.is_none() {
+        return Ok(());
+    }
+    // A page's GET carries no Origin.
+    let cross_site = head.headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site");
+    if cross_site && !head.headers.contains_key(header::ORIGIN) {
+        return foreign("Origin");
+    }
+    let named =
+        head.headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    match head.uri.authority().or(named.as_ref()) {
+        Some(host) if allowed(host.host()) || args.listen.starts_with("unix:") => Ok(()),
+        _ => foreign("Host"),
+    }
+}

@@ -1,0 +1,55 @@
+//! Calls to model APIs and plain HTTP tools.
+
+use bytes::Bytes;
+use http::{Request, Response};
+use remit_policy::{call::Call, refusal::Refusal};
+use remit_protocols::{Meter, Reply as Expected, filter_models};
+
+use crate::{
+    caller::{Caller, Prompt},
+    front::wire,
+    relay::{Reply, Tap, relay, whole},
+    ticket::Ticket,
+};
+
+pub async fn serve(caller: &Caller, path: &str, request: Request<Bytes>) -> Result<Reply, Refusal> {
+    let (head, body) = request.into_parts();
+    let reading = remit_protocols::read(caller.upstream.config.protocol, wire(&head, path, &body))?;
+    let (expected, request_bytes) = (reading.reply, body.len());
+    let prompt = matches!(expected, Expected::Metered(_))
+        .then_some(Prompt { body: &body, max_output_tokens: reading.max_output_tokens });
+    let mut ticket = caller.admit(&reading.call, None, prompt).await?;
+    drop(reading);
+    let response = ticket.send(path, Request::from_parts(head, body)).await?;
+    match expected {
+        Expected::Metered(dialect) if response.status().is_success() => {
+            let meter = Meter::new(dialect, response.headers(), request_bytes);
+            Ok(relay(ticket, response, meter))
+        }
+        Expected::ModelList(list) if response.status().is_success() => {
+            let (head, body) = response.into_parts();
+            let body = ticket.collect(body).await?;
+            let allowed = |call: &Call| caller.allows(call, None).is_ok();
+            let body =
+                filter_models(list, &body, allowed).map_err(|refusal| ticket.stopped(refusal))?;
+            ticket.complete();
+            Ok(whole(Response::from_parts(head, body)))
+        }
+        _ => Ok(relay(ticket, response, ())),
+    }
+}
+
+impl Tap for Meter {
+    fn chunk(&mut self, chunk: Bytes) -> Result<Bytes, Refusal> {
+        self.feed(&chunk);
+        Ok(chunk)
+    }
+
+    fn interruption(&mut self, refusal: &Refusal) -> Option<Bytes> {
+        Meter::interruption(self, refusal).map(Bytes::from)
+    }
+
+    fn report(&mut self, ticket: &mut Ticket) {
+        ticket.usage = Some(self.finish());
+    }
+}

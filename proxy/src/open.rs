@@ -1,0 +1,104 @@
+//! The calls in flight, so that a stop can reach them.
+
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+};
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use remit_policy::{
+    call::Resource,
+    refusal::Refusal,
+    snapshot::{Key, KnownUpstream},
+};
+use slab::Slab;
+
+pub struct OpenCall {
+    pub key: Arc<Key>,
+    pub upstream: KnownUpstream,
+    /// Only its tools, since a hold can name nothing else that a call uses.
+    pub tools: Vec<Resource<'static>>,
+    /// When to give up waiting for the upstream to begin its reply.
+    pub answer_by: AtomicI64,
+    cut: OnceLock<Refusal>,
+    waker: AtomicWaker,
+}
+
+impl OpenCall {
+    pub fn new(key: Arc<Key>, upstream: KnownUpstream, uses: &[Resource]) -> Self {
+        let tools =
+            uses.iter().filter(|used| used.tool().is_some()).map(Resource::to_static).collect();
+        Self {
+            key,
+            upstream,
+            tools,
+            answer_by: i64::MAX.into(),
+            cut: OnceLock::new(),
+            waker: AtomicWaker::new(),
+        }
+    }
+
+    pub fn is_overdue(&self, now: i64) -> bool {
+        self.answer_by.load(Relaxed) < now
+    }
+
+    pub fn poll_cut(&self, cx: &Context) -> Poll<&Refusal> {
+        self.waker.register(cx.waker());
+        self.cut.get().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    pub async fn unless_cut<T>(
+        &self,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        let mut work = pin!(work);
+        poll_fn(|cx| match self.poll_cut(cx) {
+            Poll::Ready(refusal) => Poll::Ready(Err(refusal.clone())),
+            Poll::Pending => work.as_mut().poll(cx),
+        })
+        .await
+    }
+}
+
+#[derive(Default)]
+pub struct OpenCalls(Mutex<Slab<Arc<OpenCall>>>);
+
+impl OpenCalls {
+    pub fn enter(&'static self, call: OpenCall) -> Entered {
+        let call = Arc::new(call);
+        Entered { slot: self.0.lock().insert(call.clone()), call, calls: self }
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lock().len()
+    }
+
+    /// Once this returns, no call that it refused passes on another chunk.
+    pub fn cut_unless(&self, may_go_on: impl Fn(&OpenCall) -> Result<(), Refusal>) {
+        for (_, call) in self.0.lock().iter().filter(|(_, call)| call.cut.get().is_none()) {
+            if let Err(refusal) = may_go_on(call) {
+                call.cut.get_or_init(|| refusal);
+                call.waker.wake();
+            }
+        }
+    }
+}
+
+/// A call's place among the open ones, until this is dropped.
+pub struct Entered {
+    pub call: Arc<OpenCall>,
+    calls: &'static OpenCalls,
+    slot: usize,
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        self.calls.0.lock().remove(self.slot);
+    }
+}

@@ -1,0 +1,186 @@
+//! Sending a request to an upstream, with its credential. Nothing here decides or records.
+
+pub mod connect;
+pub mod credential;
+pub mod origin;
+
+use std::{cell::RefCell, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow, bail};
+use bytes::Bytes;
+use foldhash::HashMap;
+use http::{HeaderMap, HeaderName, Request, Response, Uri, header};
+use http_body_util::{BodyExt, Either, Full, Limited};
+use remit_policy::{
+    digest::Digest,
+    refusal::{Code, Refusal},
+    snapshot::KnownUpstream,
+    upstream::{Protocol, Upstream},
+};
+use remit_protocols::head;
+
+use self::{credential::Secret, origin::Origin};
+use crate::{Sidecar, watched::Watched};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(2);
+const MAX_ERROR_BYTES: usize = 4 << 20;
+
+/// What an upstream sends back: as it arrives or, for an error, already read.
+pub type Body = Either<origin::Body, Full<Bytes>>;
+
+thread_local! {
+    /// By configuration. A connection belongs to the thread that opened it, so threads share none.
+    static KNOWN: RefCell<HashMap<Digest, Arc<Known>>> = RefCell::default();
+}
+
+struct Known {
+    origin: Arc<Origin>,
+    secret: Option<Watched<Arc<Secret>>>,
+}
+
+/// An upstream that is ready to be called: its secret has been found.
+pub struct Route {
+    upstream: Arc<Upstream>,
+    origin: Arc<Origin>,
+    secret: Option<Arc<Secret>>,
+}
+
+impl Route {
+    pub fn to(sidecar: &'static Sidecar, upstream: &KnownUpstream) -> Result<Self, Refusal> {
+        let config = &upstream.config;
+        let known = KNOWN.with_borrow_mut(|known| match known.get(&upstream.digest) {
+            Some(known) => Ok(known.clone()),
+            None => {
+                let dir = sidecar.args.secrets_dir.as_deref();
+                let secret = config.credential.as_ref();
+                let secret = secret.map(|named| credential::watch(config.protocol, named, dir));
+                let origin = Origin::new(&sidecar.connector, &config.url)?;
+                tokio::spawn(forget_when_unused(upstream.digest));
+                Ok(known
+                    .entry(upstream.digest)
+                    .or_insert(Arc::new(Known { origin, secret }))
+                    .clone())
+            }
+        });
+        let known = known.map_err(|error| failed(&config.name, &error))?;
+        let secret = known.secret.as_ref().map(Watched::get).transpose().map_err(|error| {
+            Code::SecretMissing.because(format!("{} cannot be called: {error:#}.", config.name))
+        })?;
+        Ok(Self { upstream: config.clone(), origin: known.origin.clone(), secret })
+    }
+
+    /// Sends a request to the upstream's URL plus `path`, with the query of the request's own URI.
+    /// The caller's key and the headers that belong to one hop are removed in both directions.
+    pub async fn send(
+        &self,
+        path: &str,
+        request: Request<Bytes>,
+    ) -> Result<Response<Body>, Refusal> {
+        self.exchange(path, request).await.map_err(|error| failed(&self.upstream.name, &error))
+    }
+
+    async fn exchange(
+        &self,
+        path: &str,
+        mut request: Request<Bytes>,
+    ) -> anyhow::Result<Response<Body>> {
+        *request.uri_mut() = self.target(path, request.uri().query())?;
+        head::strip(request.headers_mut());
+        if let Some(secret) = &self.secret {
+            secret.authorise(self.origin.uri(), &mut request)?;
+        }
+        let mut response = self.origin.send(request.map(Full::new)).await?;
+        strip_reply(response.headers_mut());
+        if response.status().is_success() {
+            return Ok(response.map(Either::Left));
+        }
+        Box::pin(self.unsuccessful(response)).await
+    }
+
+    fn target(&self, path: &str, query: Option<&str>) -> anyhow::Result<Uri> {
+        let url = &self.upstream.url;
+        let base = if path.is_empty() { url.path() } else { url.path().trim_end_matches('/') };
+        let mut target = [base, path].concat();
+        let secret = self.secret.as_ref().and_then(|secret| secret.query());
+        // A caller's parameter of the credential's name could take its place.
+        let name = |pair: &str| {
+            url::form_urlencoded::parse(pair.as_bytes()).next().map(|(name, _)| name.into_owned())
+        };
+        let harmless = |pair: &&str| secret.is_none_or(|secret| name(pair) != name(secret));
+        let callers = query.into_iter().flat_map(|query| query.split('&')).filter(harmless);
+        for (index, pair) in url.query().into_iter().chain(callers).chain(secret).enumerate() {
+            target.extend([if index == 0 { "?" } else { "&" }, pair]);
+        }
+        Ok(target.try_into()?)
+    }
+
+    /// Error pages like to quote the request, so the secret is masked in them.
+    async fn unsuccessful(
+        &self,
+        response: Response<origin::Body>,
+    ) -> anyhow::Result<Response<Body>> {
+        // An SDK would follow a redirect, with its key and around Remit.
+        let redirects =
+            response.status().is_redirection() && response.headers().contains_key(header::LOCATION);
+        if redirects && self.upstream.protocol != Protocol::Http {
+            bail!("it redirects ({}). Set its `url` to where it has moved", response.status());
+        }
+        let Some(secret) = &self.secret else { return Ok(response.map(Either::Left)) };
+        let (mut head, body) = response.into_parts();
+        for value in head.headers.values_mut() {
+            if let Some(masked) = secret.mask(value.as_bytes()) {
+                *value = http::HeaderValue::from_maybe_shared(masked)?;
+            }
+        }
+        let body =
+            Limited::new(body, MAX_ERROR_BYTES).collect().await.map_err(|error| anyhow!(error));
+        let body = body.with_context(|| format!("it answered {}", head.status))?.to_bytes();
+        Ok(Response::from_parts(head, Either::Right(Full::new(secret.mask(&body).unwrap_or(body)))))
+    }
+}
+
+/// Errors from this layer name no URL, so they cannot carry a secret from a query.
+pub fn failed(upstream: &str, error: &anyhow::Error) -> Refusal {
+    Code::UpstreamFailed.because(format!("The upstream {upstream} failed: {error:#}."))
+}
+
+/// Removes what belongs to one hop, and what would let an agent deal with the upstream directly.
+fn strip_reply(headers: &mut HeaderMap) {
+    let named: Vec<HeaderName> = (headers.get_all(header::CONNECTION).iter())
+        .filter(|value| *value != "keep-alive")
+        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
+        .filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok())
+        .collect();
+    let unwanted = |name: &&HeaderName| {
+        matches!(
+            name.as_str(),
+            "connection"
+                | "keep-alive"
+                | "transfer-encoding"
+                | "trailer"
+                | "upgrade"
+                | "proxy-authenticate"
+                | "www-authenticate"
+                | "set-cookie"
+                | "alt-svc"
+        ) || named.contains(name)
+    };
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    while let Some(name) = headers.keys().find(unwanted).cloned() {
+        headers.remove(name);
+    }
+}
+
+async fn forget_when_unused(config: Digest) {
+    loop {
+        tokio::time::sleep(SWEEP_EVERY).await;
+        let in_use =
+            |known: &Arc<Known>| known.origin.sweep() || Arc::strong_count(&known.origin) > 1;
+        if !KNOWN.with_borrow(|known| known.get(&config).is_some_and(in_use)) {
+            KNOWN.with_borrow_mut(|known| known.remove(&config));
+            return;
+        }
+    }
+}
