@@ -228,6 +228,7 @@ impl Remit {
 
 fn admin_command(database: &Database, dir: &TempDir) -> Command {
     let mut command = remit(&["admin", "--database-url", &database.url]);
+    command.arg("--audit-key-file").arg(dir.path().join("audit.key"));
     command.args(["--bootstrap-token", BOOTSTRAP_TOKEN]).current_dir(dir);
     command
 }

@@ -1,20 +1,32 @@
-//! Routes for evidence.
+//! Routes for the audit log, and for what is concluded from the ledger.
+
+mod audit;
+
+use std::path::PathBuf;
+
+use remit_control::evidence::signing::KeyFile;
 
 use crate::Routes;
 
 pub fn routes() -> Routes {
-    Routes::new()
+    audit::routes()
 }
 
-#[derive(Clone, Default, clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(id = "evidence")]
-pub struct Args {}
+pub struct Args {
+    /// The keys that sign audit checkpoints; made if missing. Give every replica the same file.
+    #[arg(long, env = "REMIT_AUDIT_KEY_FILE", default_value = "remit-audit.key")]
+    pub audit_key_file: PathBuf,
+}
 
 #[derive(Clone)]
-pub struct State {}
+pub struct State {
+    keys: KeyFile,
+}
 
 impl State {
-    pub fn new(_: &Args) -> anyhow::Result<Self> {
-        Ok(Self {})
+    pub fn new(args: &Args) -> anyhow::Result<Self> {
+        Ok(Self { keys: KeyFile::open(args.audit_key_file.clone())? })
     }
 }

@@ -1,5 +1,6 @@
 //! Admin's side of the link, the ledger, the audit log and what is concluded from them.
 
+mod audit;
 mod ledger;
 mod link;
 

@@ -44,7 +44,7 @@ pub(crate) async fn read(control: &Control, project: ProjectId) -> Result<Tx> {
 }
 
 /// The application that a filter names, if it names one.
-async fn application(tx: &Tx, name: Option<&str>) -> Result<Option<ApplicationId>> {
+pub(crate) async fn application(tx: &Tx, name: Option<&str>) -> Result<Option<ApplicationId>> {
     let Some(name) = name else { return Ok(None) };
     let sql = "SELECT id FROM applications WHERE name = $1 OR id = $2";
     let found = tx.query(sql, &[&name, &name.parse::<uuid::Uuid>().ok()]).await?;
