@@ -330,7 +330,7 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn take(&mut self, any_of: &[u8]) -> bool {
         let next = self.byte();
-        let found = any_of.iter().any(|byte| *byte == next);
+        let found = any_of.iter().fold(false, |found, byte| found | (*byte == next));
         if found {
             self.at += 1;
         }

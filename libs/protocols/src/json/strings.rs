@@ -81,6 +81,9 @@ pub(super) fn end(bytes: &[u8], mut at: usize) -> Result<usize, usize> {
             let inside = ends.wrapping_sub(1) & !ends;
             let mut unusual =
                 escaped & inside & !mask(&block, |lanes| is(lanes, b'n') | is(lanes, b'"'));
+            if unusual != 0 {
+                unusual &= !other_escapes(&block);
+            }
             while unusual != 0 {
                 let escape = at + unusual.trailing_zeros() as usize;
                 if !is_escape(bytes, escape) {
@@ -109,20 +112,24 @@ fn escaped(backslashes: u64, carry: &mut u64) -> u64 {
     escaped
 }
 
+/// Bytes that would make a valid escape and are common in code or in text escaped to ASCII.
+#[inline(always)]
+fn other_escapes(block: &[u8x16; 4]) -> u64 {
+    let within = |lanes: u8x16, low: u8, high: u8| {
+        let offset = lanes - u8x16::splat(low);
+        offset.min(u8x16::splat(high - low)).simd_eq(offset)
+    };
+    let hex = mask(block, |lanes| {
+        within(lanes, b'0', b'9') | within(lanes | u8x16::splat(0x20), b'a', b'f')
+    });
+    let unicode = mask(block, |lanes| is(lanes, b'u')) & hex >> 1 & hex >> 2 & hex >> 3 & hex >> 4;
+    unicode | mask(block, |lanes| is(lanes, b'\\') | is(lanes, b't') | is(lanes, b'r'))
+}
+
 #[inline(always)]
 fn is_escape(bytes: &[u8], at: usize) -> bool {
-    const HEX: [bool; 256] = {
-        let (mut table, mut byte) = ([false; 256], 0);
-        while byte < 256 {
-            table[byte] = (byte as u8).is_ascii_hexdigit();
-            byte += 1;
-        }
-        table
-    };
     match load::<5>(bytes, at) {
-        [b'u', digits @ ..] => {
-            digits.iter().fold(true, |all, &digit| all & HEX[usize::from(digit)])
-        }
+        [b'u', digits @ ..] => digits.iter().all(u8::is_ascii_hexdigit),
         [byte, ..] => matches!(byte, b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't'),
     }
 }

@@ -1,11 +1,13 @@
 //! Counts the tokens of a reply as it passes, in bounded memory.
 
+mod backlog;
 mod frames;
 mod sieve;
 mod tally;
 
 use std::sync::LazyLock;
 
+use backlog::Backlog;
 use frames::Frames;
 pub use frames::frame as aws_frame;
 use http::HeaderMap;
@@ -59,6 +61,7 @@ pub struct Meter {
     dialect: Dialect,
     framing: Framing,
     sieve: Sieve,
+ backlog: Backlog,
     request_bytes: u64,
     /// The size of the event that is under way, or of a whole plain reply.
     open_bytes: u64,
@@ -86,8 +89,8 @@ impl Meter {
         if dialect == Dialect::Bedrock {
             sieve.tally.read_headers(response_headers);
         }
-        let request_bytes = request_bytes as u64;
-        Self { dialect, framing, sieve, request_bytes, open_bytes: 0, streamed_tokens: 0 }
+        let (backlog, request_bytes) = (Backlog::default(), request_bytes as u64);
+        Self { dialect, framing, sieve, backlog, request_bytes, open_bytes: 0, streamed_tokens: 0 }
     }
 
     pub fn feed(&mut self, mut chunk: &[u8]) {
@@ -105,12 +108,12 @@ impl Meter {
             };
             let (piece, rest) = chunk.split_at(end.unwrap_or(chunk.len()));
             let is_whole = end.is_some() && !was_open;
-            let worth_reading = match self.framing {
-                Framing::Frames(_) => false,
-                _ => !is_whole || may_carry_usage(piece, self.dialect),
-            };
-            if worth_reading {
-                self.sieve.feed(piece);
+            match self.framing {
+                Framing::Frames(_) => {}
+                _ if !is_whole => self.read(piece),
+                _ if !may_carry_usage(piece, self.dialect) => {}
+                _ if self.dialect == Dialect::Gemini && self.backlog.hold(piece) => {}
+                _ => self.read(piece),
             }
             self.open_bytes += size;
             if end.is_some() {
@@ -118,6 +121,14 @@ impl Meter {
             }
             chunk = rest;
         }
+    }
+
+    fn read(&mut self, piece: &[u8]) {
+        if !self.backlog.is_empty() {
+            self.sieve.tally = self.backlog.last_tally().unwrap_or(self.sieve.tally);
+            self.backlog.clear();
+        }
+        self.sieve.feed(piece);
     }
 
     fn end_event(&mut self) {
@@ -133,10 +144,10 @@ impl Meter {
 
     /// What the upstream reported, with an estimate for whatever it did not.
     pub fn finish(&self) -> Usage {
-        let mut tally = self.sieve.tally;
-        if let Framing::Frames(frames) = &self.framing {
-            tally = frames.tally();
-        }
+        let tally = match &self.framing {
+            Framing::Frames(frames) => frames.tally(),
+            _ => self.backlog.last_tally().unwrap_or(self.sieve.tally),
+        };
         let (input, mut output) = tally.totals();
         let guess = match self.framing {
             Framing::Json | Framing::Media => {

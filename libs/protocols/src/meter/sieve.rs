@@ -162,7 +162,8 @@ impl Sieve {
         };
         match member {
             Member::Count(name) => self.tally.read_count(name, text),
-            _ => self.tally.read_usage(text, self.at.wrapper == Some(true)),
+            _ if self.dialect == Dialect::Gemini => self.tally.replace(text),
+ _ => self.tally.read_usage(text, self.at.wrapper == Some(true)),
         }
     }
 }

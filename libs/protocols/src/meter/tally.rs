@@ -41,6 +41,17 @@ impl Tally {
         }
     }
 
+    /// As [`read_usage`](Self::read_usage), where each report stands alone.
+    pub fn replace(&mut self, text: &str) {
+        let mut fresh = Self::default();
+        fresh.read_usage(text, false);
+        *self = fresh.reported().unwrap_or(*self);
+    }
+
+    pub fn reported(self) -> Option<Self> {
+        (self.totals() != (None, None)).then_some(self)
+    }
+
     pub fn read_count(&mut self, name: &str, text: &str) {
         if let Ok(count) = text.trim().parse() {
             self.set(name, count);
