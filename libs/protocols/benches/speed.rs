@@ -48,8 +48,10 @@ fn time_read(name: &str, protocol: Protocol, path: &str, body: &str) {
 
 fn requests() {
     let plain = |role: &str, text| json!({"role": role, "content": text});
-    let chat = |messages| json!({"model": "gpt-4o", "max_tokens": 64, "messages": messages}).to_string();
-    let openai = |name, body: String| time_read(name, Protocol::OpenAi, "/v1/chat/completions", &body);
+    let chat =
+        |messages| json!({"model": "gpt-4o", "max_tokens": 64, "messages": messages}).to_string();
+    let openai =
+        |name, body: String| time_read(name, Protocol::OpenAi, "/v1/chat/completions", &body);
     let ascii = |c: char| if c.is_ascii() { c.to_string() } else { format!("\\u{:04x}", c as u32) };
     openai("openai, 3 messages", chat(turns(PROSE, 3, 900, plain)));
     openai("openai, 40 messages", chat(turns(PROSE, 40, 47_000, plain)));
@@ -59,12 +61,15 @@ fn requests() {
     let japanese = chat(turns(JAPANESE, 40, 24_000, plain));
     openai("openai, 40 in \\u escapes", japanese.chars().map(ascii).collect());
     openai("openai, base64", chat(turns("iVBORw0KGgo+/AAA", 1, 2 << 20, plain)));
-    let field = |index| (format!("field_{index}"), json!({"type": "string", "description": "What it holds."}));
+    let field = |index| {
+        (format!("field_{index}"), json!({"type": "string", "description": "What it holds."}))
+    };
     let schema = json!({"type": "object", "properties": Value::from_iter((0..6).map(field))});
     let tool = json!({"type": "function", "function": {"name": "f", "description": PROSE, "parameters": schema}});
     openai("openai, 20 functions", json!({"model": "m", "tools": vec![tool; 20]}).to_string());
 
-    let blocks = |role: &str, text| json!({"role": role, "content": [{"type": "text", "text": text}]});
+    let blocks =
+        |role: &str, text| json!({"role": role, "content": [{"type": "text", "text": text}]});
     let body = chat(turns(PROSE, 40, 46_000, blocks));
     time_read("anthropic, 40 messages", Protocol::Anthropic, "/v1/messages", &body);
     time_read("bedrock, 40 messages", Protocol::Bedrock, "/model/m/invoke", &body);
@@ -76,11 +81,14 @@ fn requests() {
 
 fn heads() {
     let mut headers = typed("application/json");
-    for name in ["authorization", "host", "accept", "user-agent", "x-stainless-lang", "x-stainless-os"] {
+    for name in
+        ["authorization", "host", "accept", "user-agent", "x-stainless-lang", "x-stainless-os"]
+    {
         headers.insert(name, HeaderValue::from_static("Bearer 0123456789abcdef0123456789abcdef"));
     }
     let path = "/v1/chat/completions";
-    let request = Request { method: &Method::POST, path, query: None, headers: &headers, body: b"" };
+    let request =
+        Request { method: &Method::POST, path, query: None, headers: &headers, body: b"" };
     time("head: key, screen", 512, || (head::key(&headers, None), head::screen(&request)));
     time("head: clone, strip", 512, || head::strip(&mut headers.clone()));
 }
@@ -109,12 +117,27 @@ fn replies() {
     meter("meter: openai, 100 events", Dialect::OpenAi, "text/event-stream", chunks);
     let gemini = json!({"candidates": [{"content": {"role": "model", "parts": [{"text": "word"}]}}],
         "usageMetadata": {"promptTokenCount": 9, "candidatesTokenCount": 9, "totalTokenCount": 18}});
-    meter("meter: gemini, 100 events", Dialect::Gemini, "text/event-stream", stream(gemini.clone(), gemini, event));
+    meter(
+        "meter: gemini, 100 events",
+        Dialect::Gemini,
+        "text/event-stream",
+        stream(gemini.clone(), gemini, event),
+    );
     let frame = |data: Value| aws_frame(&[(":message-type", "event")], data.to_string().as_bytes());
     let chunks = stream(json!({"delta": {"text": PROSE}}), json!({"usage": usage}), frame);
-    meter("meter: bedrock, 100 frames", Dialect::Bedrock, "application/vnd.amazon.eventstream", chunks);
+    meter(
+        "meter: bedrock, 100 frames",
+        Dialect::Bedrock,
+        "application/vnd.amazon.eventstream",
+        chunks,
+    );
     let vectors = json!({"data": vec![vec![-0.012345678; 1536]; 16], "usage": usage});
-    meter("meter: embeddings", Dialect::OpenAi, "application/json", vec![vectors.to_string().into_bytes()]);
+    meter(
+        "meter: embeddings",
+        Dialect::OpenAi,
+        "application/json",
+        vec![vectors.to_string().into_bytes()],
+    );
 }
 
 fn main() {

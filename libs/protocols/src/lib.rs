@@ -19,3 +19,6 @@ pub use models::{ModelList, filter_models};
 pub use reading::{Reading, Reply, read};
 pub use refusal::refuse;
 pub use request::Request;
+
+#[cfg(test)]
+mod tests;

@@ -61,7 +61,7 @@ pub struct Meter {
     dialect: Dialect,
     framing: Framing,
     sieve: Sieve,
- backlog: Backlog,
+    backlog: Backlog,
     request_bytes: u64,
     /// The size of the event that is under way, or of a whole plain reply.
     open_bytes: u64,

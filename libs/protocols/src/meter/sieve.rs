@@ -153,17 +153,18 @@ impl Sieve {
     fn record(&mut self, member: Member) {
         self.at.keeping = None;
         let Ok(text) = str::from_utf8(&self.value) else { return };
+        // The data of an event may run over several lines.
         let joined;
-        let text = if text.contains("data:") {
+        let text = if text.contains("data:") || text.trim_start().starts_with(':') {
             joined = text.replace("data:", "");
-            &joined
+            joined.trim_start().trim_start_matches(':')
         } else {
             text
         };
         match member {
             Member::Count(name) => self.tally.read_count(name, text),
             _ if self.dialect == Dialect::Gemini => self.tally.replace(text),
- _ => self.tally.read_usage(text, self.at.wrapper == Some(true)),
+            _ => self.tally.read_usage(text, self.at.wrapper == Some(true)),
         }
     }
 }
