@@ -1,6 +1,6 @@
 //! The sidecar's settings.
 
-use std::path::PathBuf;
+use std::{num::NonZero, path::PathBuf};
 
 use url::Url;
 
@@ -67,8 +67,11 @@ pub struct Args {
     #[arg(long, env = "REMIT_UPSTREAM_TIMEOUT", default_value_t = 600)]
     pub upstream_timeout: u32,
     /// Seconds after which an unused MCP session is forgotten, and its stdio server stopped.
-    #[arg(long, env = "REMIT_SESSION_IDLE", default_value_t = 1800)]
+    #[arg(long, env = "REMIT_SESSION_IDLE", default_value_t = 1800, value_parser = clap::value_parser!(u32).range(1..))]
     pub session_idle: u32,
+    /// The most processes of one stdio server that one key may have.
+    #[arg(long, env = "REMIT_STDIO_MAX_CHILDREN", default_value = "64")]
+    pub stdio_max_children: NonZero<usize>,
     /// Seconds that open calls get to finish after SIGTERM.
     #[arg(long, env = "REMIT_DRAIN_TIMEOUT", default_value_t = 25)]
     pub drain_timeout: u32,

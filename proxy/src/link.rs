@@ -66,6 +66,7 @@ impl Link {
             scope: self.scope,
         };
         send(&mut socket, &hello).await?;
+        sidecar.peers.report_again();
         let (mut scope, mut deadline) = (self.scope, Instant::now() + SILENCE);
         loop {
             let message = tokio::select! {

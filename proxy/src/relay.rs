@@ -19,7 +19,7 @@ const JOINED_BYTES: usize = 32 << 10;
 /// What the sidecar answers with. An error aborts the response.
 pub type Reply = Response<UnsyncBoxBody<Bytes, Refusal>>;
 
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A protocol's view of a reply on its way through.
 pub trait Tap: Send + Unpin + 'static {

@@ -79,6 +79,7 @@ async fn do_chores(
         () = shipper.run() => {}
         () = drain(sidecar, connections, stopping) => {}
     }
+    sidecar.peers.stop().await;
     sidecar.state.save_freshness(sidecar.clock.freshness()).ok();
     if let Err(error) =
         timeout(LAST_WORDS, shipper.finish()).await.unwrap_or_else(|late| Err(late.into()))

@@ -16,8 +16,8 @@ use remit_policy::{
 use tokio::sync::{Notify, mpsc};
 
 use crate::{
-    Args, admin::Admin, clock::Clock, link::Link, open::OpenCalls, spool::Spool, state::State,
-    upstream::connect::Connector,
+    Args, admin::Admin, catalogs::Peers, clock::Clock, link::Link, open::OpenCalls, spool::Spool,
+    state::State, upstream::connect::Connector,
 };
 
 const TICK: Duration = Duration::from_millis(250);
@@ -33,6 +33,7 @@ pub struct Sidecar {
     pub clock: Clock,
     pub freshness_changed: Notify,
     pub open: OpenCalls,
+    pub peers: Peers,
     pub state: State,
     pub spool: Spool,
     pub admin: Admin,
@@ -55,6 +56,7 @@ impl Sidecar {
             clock: Clock::resume(state.freshness(), Timestamp::now()),
             freshness_changed: Notify::new(),
             open: OpenCalls::default(),
+            peers: Peers::default(),
             admin: Admin::new(&args, state.id)?,
             connector: Connector::for_upstreams(&args)?,
             spool: Spool::open(&args.state_dir).with_context(in_folder)?,

@@ -8,6 +8,7 @@ use std::{
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
+use hyper::body::Body;
 use jiff::Timestamp;
 use remit_policy::{
     call::Usage,
@@ -18,11 +19,12 @@ use remit_policy::{
 use crate::{
     Sidecar,
     open::Entered,
+    relay::BoxError,
     upstream::{self, Route},
 };
 
 /// The most of a reply that is held in memory in order to filter it.
-const MAX_COLLECTED_BYTES: usize = 32 << 20;
+const MAX_COLLECTED_BYTES: usize = 128 << 20;
 
 /// Dropping it records the outcome. Unless told otherwise, that is that the client left.
 pub struct Ticket {
@@ -82,7 +84,10 @@ impl Ticket {
     }
 
     /// Reads a whole reply, for one that has to be filtered.
-    pub async fn collect(&mut self, body: upstream::Body) -> Result<Bytes, Refusal> {
+    pub async fn collect(
+        &mut self,
+        body: impl Body<Data = Bytes, Error: Into<BoxError>>,
+    ) -> Result<Bytes, Refusal> {
         let collected = self
             .wait(async { Ok(Limited::new(body, MAX_COLLECTED_BYTES).collect().await) })
             .await?;

@@ -19,6 +19,7 @@ use crate::watched::Watched;
 const SHORTEST_SECRET: usize = 6;
 
 pub struct Secret {
+    pub text: String,
     carrier: Carrier,
     /// Each spelling in which an upstream might echo it.
     spellings: Vec<String>,
@@ -91,7 +92,7 @@ impl Secret {
         };
         spellings.retain(|spelling| spelling.len() >= SHORTEST_SECRET);
         spellings.dedup();
-        Ok(Self { carrier, spellings })
+        Ok(Self { text: text.to_owned(), carrier, spellings })
     }
 
     pub fn query(&self) -> Option<&str> {

@@ -1,6 +1,6 @@
 //! What an agent's replies may show to a client.
 
-use super::{Operation, Wire};
+use super::Operation;
 use crate::{
     json::{self, Kind, Result, Scanner},
     mcp::{Edit, is_noise, member, unreadable},
@@ -19,7 +19,7 @@ pub trait Guard {
 /// Reviews the body, or an event's data, of a reply with a successful status.
 pub fn review(
     operation: Operation,
-    wire: &Wire,
+    is_rest: bool,
     bytes: &[u8],
     guard: &mut impl Guard,
 ) -> Result<Edit> {
@@ -41,9 +41,9 @@ pub fn review(
         Ok(())
     };
     let scanned = json::utf8(bytes).and_then(|text| {
-        json::scan_str(text, |json| match wire {
-            Wire::Rest => read(json, guard, text),
-            Wire::JsonRpc(_) => json.fields(&["result", "error"], |json, name| match name {
+        json::scan_str(text, |json| match is_rest {
+            true => read(json, guard, text),
+            false => json.fields(&["result", "error"], |json, name| match name {
                 "result" => read(json, guard, text),
                 _ => {
                     guard.failed();

@@ -180,18 +180,17 @@ impl Guard for Heard {
 
 #[test]
 fn a_reply_binds_the_task_that_it_starts_and_lists_no_others() {
-    let rpc = Wire::JsonRpc("1".into());
-    for (wire, reply) in [
-        (&rpc, r#"{"id":"1","result":{"id":"t","contextId":"c","kind":"task"}}"#),
-        (&rpc, r#"{"id":"1","result":{"task":{"id":"t","contextId":"c"}}}"#),
-        (&Wire::Rest, r#"{"status_update":{"task_id":"t","context_id":"c"}}"#),
+    for (is_rest, reply) in [
+        (false, r#"{"id":"1","result":{"id":"t","contextId":"c","kind":"task"}}"#),
+        (false, r#"{"id":"1","result":{"task":{"id":"t","contextId":"c"}}}"#),
+        (true, r#"{"status_update":{"task_id":"t","context_id":"c"}}"#),
     ] {
         let mut heard = Heard::default();
-        assert_eq!(review(Operation::Send, wire, reply.as_bytes(), &mut heard), Ok(Edit::Keep));
+        assert_eq!(review(Operation::Send, is_rest, reply.as_bytes(), &mut heard), Ok(Edit::Keep));
         assert_eq!(heard.0, ["task t", "context c"]);
     }
     let list = br#"{"result":{"tasks":[{"id":"other"},{"id":"mine"}],"nextPageToken":"n"}}"#;
     let shown = r#"{"result":{"tasks":[{"id":"mine"}],"nextPageToken":"n"}}"#;
-    let edit = review(Operation::ListTasks, &rpc, list, &mut Heard::default());
+    let edit = review(Operation::ListTasks, false, list, &mut Heard::default());
     assert_eq!(edit, Ok(Edit::Replace(shown.into())));
 }

@@ -12,10 +12,10 @@ mod tests;
 pub(crate) use events::is_noise;
 pub use events::{Edit, Events, MAX_MESSAGE_BYTES, unreadable};
 pub(crate) use message::member;
-pub use message::{Message, Messages};
-pub use refusal::{Rejection, error_status};
+pub use message::{Message, Messages, Outcome};
+pub use refusal::{Rejection, error_code, error_status};
 pub use request::check_headers;
-pub use review::{Guard, review};
+pub use review::{Guard, align, review};
 
 pub const SESSION_HEADER: &str = "mcp-session-id";
 pub const VERSION_HEADER: &str = "mcp-protocol-version";

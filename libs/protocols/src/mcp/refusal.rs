@@ -88,9 +88,13 @@ impl Rejection {
     }
 }
 
+pub fn error_code(error: &str) -> Option<i32> {
+    member(error, "code").ok()??.parse().ok()
+}
+
 /// The HTTP status that revisions without a handshake give to a server's error.
 pub fn error_status(error: &str) -> StatusCode {
-    match member(error, "code").ok().flatten().and_then(|code| code.parse().ok()) {
+    match error_code(error) {
         Some(METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
         Some(INVALID_PARAMS | HEADER_MISMATCH | MISSING_CAPABILITY | UNSUPPORTED_VERSION) => {
             StatusCode::BAD_REQUEST

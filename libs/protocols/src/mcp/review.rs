@@ -3,10 +3,13 @@
 //! A result is judged by what it holds, never by the request that it claims to answer. So a list is
 //! filtered on whichever stream it comes, under whichever id, and when it is replayed.
 
+use std::collections::BTreeMap;
+
 use remit_policy::{
     catalog::{Catalog, Definition},
     refusal::Code,
 };
+use serde_json::value::RawValue;
 
 use super::{
     Edit, Message, Messages, Rejection, is_noise,
@@ -47,6 +50,27 @@ pub fn review(bytes: &[u8], guard: &mut impl Guard) -> Result<Edit> {
         Messages::Batch(batch) => review_batch(&batch, guard),
     });
     edit.map_err(unreadable)
+}
+
+/// Says whether a page of tools differs from what is known. Revisions without tasks have no
+/// `execution`, so a tool that lacks only that is taken as the known one.
+pub fn align(page: &mut Catalog, known: &Catalog) -> bool {
+    let without_execution = |tool: &Definition| {
+        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(&tool.json).ok()?;
+        fields.remove("execution")?;
+        Definition::new(&serde_json::to_string(&fields).ok()?).digest
+    };
+    let mut differs = false;
+    for (name, tool) in &mut page.tools {
+        match known.tools.get(name) {
+            Some(known) if known.digest == tool.digest => {}
+            Some(known) if tool.digest.is_some() && without_execution(known) == tool.digest => {
+                tool.clone_from(known);
+            }
+            _ => differs = true,
+        }
+    }
+    differs
 }
 
 fn review_batch(batch: &[Message], guard: &mut impl Guard) -> Result<Edit> {
