@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use crate::Denial;
 
 const MAX_REASON_CHARS: usize = 200;
+const MAX_NOTE_CHARS: usize = 4000;
 
 /// Reads JSON that has one reading only, and that PostgreSQL can store.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Denial> {
@@ -96,4 +97,10 @@ impl Reason {
         let given = self.reason.filter(|text| !text.is_empty());
         given.as_deref().map(reason).transpose().map(|_| given)
     }
+}
+
+/// Optional free text, in which a blank means none.
+pub fn note(field: &str, note: Option<String>) -> Result<Option<String>, Denial> {
+    let given = note.filter(|note| !note.trim().is_empty());
+    given.as_deref().map(|note| text(field, note, MAX_NOTE_CHARS)).transpose().map(|_| given)
 }

@@ -3,21 +3,34 @@
 //! An operation is a plain function of a [`Control`], an [`Actor`] and its input, so the API, the
 //! worker and the command line share it.
 
+pub mod applications;
+pub mod attestations;
 pub mod calls;
 pub mod catalogs;
+pub mod certification;
+pub mod changes;
 mod control;
+pub mod deployments;
 mod error;
 pub mod evidence;
 pub mod gates;
+pub mod holds;
 pub mod input;
+pub mod keys;
 pub mod ledger;
+pub mod lifecycle;
 pub mod link;
 mod page;
+mod pins;
 pub mod principals;
 pub mod projects;
+pub mod registry;
+pub mod releases;
 pub mod secret;
 pub mod sidecar_tokens;
+pub mod tier_policy;
 mod transaction;
+pub mod upstreams;
 mod write;
 
 pub use control::{Clock, Control, DatabaseArgs, StartError};

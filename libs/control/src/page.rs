@@ -44,6 +44,11 @@ impl Paging {
         after.map_err(|_| Denial::invalid("after: pass the `next` of the page before").into())
     }
 
+    /// For a list that is newest first by time-ordered id: what each id must be below.
+    pub fn before_id(&self) -> Result<uuid::Uuid> {
+        Ok(self.after()?.unwrap_or(uuid::Uuid::max()))
+    }
+
     pub fn page<T, C: ToString>(&self, mut items: Vec<T>, cursor: impl Fn(&T) -> C) -> Page<T> {
         let limit = self.limit.unwrap_or(DEFAULT_LIMIT) as usize;
         let more = items.len() > limit;

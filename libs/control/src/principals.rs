@@ -299,8 +299,8 @@ pub async fn list_tokens(
 ) -> Result<Page<Token>> {
     let tx = control.read(actor.project).await?;
     let name = load(&tx, who).await?.name;
-    let sql = "SELECT * FROM tokens WHERE principal = $1 AND ($2::uuid IS NULL OR id < $2) ORDER BY id DESC LIMIT $3";
-    let rows = tx.all(sql, &[&name, &paging.after::<Uuid>()?, &paging.fetch()?]).await?;
+    let sql = "SELECT * FROM tokens WHERE principal = $1 AND id < $2 ORDER BY id DESC LIMIT $3";
+    let rows = tx.all(sql, &[&name, &paging.before_id()?, &paging.fetch()?]).await?;
     Ok(paging.page(rows, |token: &Token| token.id))
 }
 

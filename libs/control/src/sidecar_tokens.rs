@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::{
-    Actor, Control, Denial, Event, Page, Paging, ProjectId, Result, Role, input,
+    Actor, Control, Denial, Event, Page, Paging, ProjectId, Result, Role, applications, input,
     secret::{self, Hashed, Secret},
 };
 
@@ -61,8 +61,7 @@ pub async fn issue(
         }
         let mut applications = Vec::new();
         for application in new.applications.iter().flatten() {
-            let sql = "SELECT id FROM applications WHERE name = $1 OR id::text = $1";
-            applications.push(tx.query_one(sql, &[application]).await?.get(0));
+            applications.push(applications::load(&tx, application).await?.id);
         }
         let record = SidecarToken {
             id: TokenId(Uuid::now_v7()),
@@ -84,10 +83,9 @@ pub async fn issue(
 }
 
 pub async fn list(control: &Control, actor: &Actor, paging: &Paging) -> Result<Page<SidecarToken>> {
-    let sql =
-        "SELECT * FROM sidecar_tokens WHERE $1::uuid IS NULL OR id < $1 ORDER BY id DESC LIMIT $2";
+    let sql = "SELECT * FROM sidecar_tokens WHERE id < $1 ORDER BY id DESC LIMIT $2";
     let tx = control.read(actor.project).await?;
-    let rows = tx.all(sql, &[&paging.after::<Uuid>()?, &paging.fetch()?]).await?;
+    let rows = tx.all(sql, &[&paging.before_id()?, &paging.fetch()?]).await?;
     Ok(paging.page(rows, |token: &SidecarToken| token.id))
 }
 

@@ -1,1 +1,3 @@
-//! The registry, reviews, releases and the lifecycle.
+//! The registry and its governance, through admin's API.
+
+mod applications;

@@ -1,8 +1,18 @@
 //! Who may change what, on what evidence.
 
+pub mod attestation;
 pub mod audit;
+pub mod certification;
 pub mod denial;
+pub mod diff;
+pub mod drift;
+pub mod lifecycle;
+pub mod record;
+pub mod review;
 pub mod roles;
+pub mod tier_policy;
+pub mod upstream;
+pub mod widening;
 
 crate::ids! {
     AttestationId,

@@ -37,6 +37,12 @@ pub enum Role {
     PlatformAdmin,
 }
 
+impl Role {
+    /// Those who register applications and deploy them.
+    pub const AUTHORS: &[Self] = &[Self::Developer, Self::Admin];
+    pub const APPROVERS: &[Self] = &[Self::Reviewer, Self::Governance];
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct Actor {
     pub project: ProjectId,
