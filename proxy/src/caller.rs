@@ -11,16 +11,25 @@ use std::{
 use http::HeaderMap;
 use jiff::Timestamp;
 use remit_policy::{
-    call::Call,
+    call::{Call, Usage},
     catalog::Catalog,
     decide::{self, Allowed, Context},
     ledger::Decision,
-    manifest::Recording,
+    limits,
+    manifest::{Limits, Recording},
     refusal::{Code, Refusal},
-    snapshot::{Agent, Key, KnownUpstream},
+    snapshot::{Agent, Deployment, Key, KnownUpstream},
+    upstream::Upstream,
 };
+use uuid::Uuid;
 
-use crate::{Sidecar, open::OpenCall, ticket::Ticket, upstream::Route};
+use crate::{
+    Sidecar, approvals,
+    budgets::Reservation,
+    open::{Entered, OpenCall},
+    ticket::Ticket,
+    upstream::Route,
+};
 
 const MAX_RUN_BYTES: usize = 200;
 /// The most of a prompt that the ledger keeps. Longer arguments are not kept at all, since a part
@@ -41,6 +50,27 @@ pub struct Caller {
 pub struct Prompt<'a> {
     pub body: &'a [u8],
     pub max_output_tokens: Option<u64>,
+}
+
+impl Prompt<'_> {
+    pub fn worst_case(self) -> Usage {
+        limits::worst_case(self.body.len(), self.max_output_tokens)
+    }
+}
+
+/// Records a call whose client gives up while it waits for a person.
+struct Waiting<'a>(Option<(&'a Caller, &'a Call<'a>)>);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if let Some((caller, call)) = self.0 {
+            caller.record_refusal(
+                call,
+                None,
+                &Code::ApprovalRequired.because("The client stopped waiting for an approval."),
+            );
+        }
+    }
 }
 
 impl Clone for Caller {
@@ -103,23 +133,77 @@ impl Caller {
         // Entered before it is decided, so that no stop can fall between the two.
         let open =
             sidecar.open.enter(OpenCall::new(self.key.clone(), self.upstream.clone(), &call.uses));
-        let now = sidecar.clock.now();
-        let (agent, allowed) = {
+        let mut now = sidecar.clock.now();
+        let (agent, Allowed { observed, needs_approval }) = {
             let snapshot = sidecar.snapshot.read();
             let context = sidecar.context(&snapshot, &self.key, &self.upstream, catalog, now)?;
             (snapshot.agent(&self.key.agent).cloned(), decide::decide(&context, call)?)
         };
-        let Allowed { observed, needs_approval: _ } = allowed;
         let route = (!self.upstream.config.is_stdio())
             .then(|| Route::to(sidecar, &self.upstream))
             .transpose()?;
+        let (mut approval, mut reservation) = (None, Reservation::default());
+        if let Some(deployment) = agent.as_ref().and_then(|agent| agent.deployment.as_ref()) {
+            // Limits come first, so that a call which they refuse does not use its approval up.
+            let limits = &deployment.manifest.limits;
+            if *limits != Limits::default() {
+                reservation = sidecar.budgets.reserve(self, limits, call, prompt, now).await?;
+            }
+            if let Some(rule) = needs_approval {
+                approval = Some(
+                    Box::pin(self.await_approval(&open, deployment, rule, call, catalog)).await?,
+                );
+                now = sidecar.clock.now();
+            }
+        }
         let decision = Decision {
+            approval,
             observed: observed.as_ref().map(|refusal| refusal.code),
             detail: observed.as_ref().map(|refusal| refusal.message.as_str().into()),
             ..self.decision(agent.as_deref(), call, prompt, now)
         };
         let number = sidecar.spool.allowed(decision)?;
-        Ok(Ticket::new(sidecar, number, now, open, route))
+        Ok(Ticket::new(sidecar, number, now, open, route, reservation))
+    }
+
+    async fn await_approval(
+        &self,
+        open: &Entered,
+        deployment: &Deployment,
+        rule: usize,
+        call: &Call<'_>,
+        catalog: Option<&Catalog>,
+    ) -> Result<Uuid, Refusal> {
+        let mut waiting = Waiting(Some((self, call)));
+        let approval = open.call.unless_cut(approvals::obtain(self, deployment, rule, call)).await;
+        waiting.0 = None;
+        let approval = approval?;
+        // The wait was long, and the approval is for the release and the upstream that asked.
+        let (snapshot, now) = (self.sidecar.snapshot.read(), self.sidecar.clock.now());
+        let Upstream { environment, name, .. } = &*self.upstream.config;
+        let upstream = snapshot
+            .upstream(environment, name)
+            .filter(|known| known.digest == self.upstream.digest);
+        let context = self.sidecar.context(
+            &snapshot,
+            &self.key,
+            upstream.unwrap_or(&self.upstream),
+            catalog,
+            now,
+        )?;
+        decide::permit(&context, call)?;
+        if upstream.is_none()
+            || context
+                .agent
+                .deployment
+                .as_ref()
+                .is_none_or(|active| active.release != deployment.release)
+        {
+            let message =
+                "The release or the upstream changed while the call waited. Send it again.";
+            return Err(Code::ApprovalRequired.because(message));
+        }
+        Ok(approval)
     }
 
     /// Records a refusal that [`Self::admit`] did not give. Does nothing if the request is recorded.

@@ -5,7 +5,9 @@
 
 mod a2a;
 mod admin;
+mod approvals;
 mod args;
+mod budgets;
 mod caller;
 mod catalogs;
 mod clock;

@@ -2,7 +2,10 @@
 
 use bytes::Bytes;
 use http::{Request, Response};
-use remit_policy::{call::Call, refusal::Refusal};
+use remit_policy::{
+    call::{Call, Usage},
+    refusal::Refusal,
+};
 use remit_protocols::{Meter, Reply as Expected, filter_models};
 
 use crate::{
@@ -16,11 +19,18 @@ pub async fn serve(caller: &Caller, path: &str, request: Request<Bytes>) -> Resu
     let (head, body) = request.into_parts();
     let reading = remit_protocols::read(caller.upstream.config.protocol, wire(&head, path, &body))?;
     let (expected, request_bytes) = (reading.reply, body.len());
-    let prompt = matches!(expected, Expected::Metered(_))
+    let generates =
+        matches!(expected, Expected::Metered(_)) || reading.max_output_tokens != Some(0);
+    let prompt = (generates && caller.upstream.config.protocol.serves_models())
         .then_some(Prompt { body: &body, max_output_tokens: reading.max_output_tokens });
+    let worst_case = prompt.map(Prompt::worst_case);
     let mut ticket = caller.admit(&reading.call, None, prompt).await?;
     drop(reading);
-    let response = ticket.send(path, Request::from_parts(head, body)).await?;
+    // If the client leaves now, the provider has still read the prompt.
+    ticket.usage = worst_case.map(|_| Usage::estimate(request_bytes));
+    let response = ticket.send(path, Request::from_parts(head, body)).await;
+    ticket.usage = None;
+    let response = response?;
     match expected {
         Expected::Metered(dialect) if response.status().is_success() => {
             let meter = Meter::new(dialect, response.headers(), request_bytes);
@@ -35,7 +45,11 @@ pub async fn serve(caller: &Caller, path: &str, request: Request<Bytes>) -> Resu
             ticket.complete();
             Ok(whole(Response::from_parts(head, body)))
         }
-        _ => Ok(relay(ticket, response, ())),
+        _ => {
+            // A batch reports its usage long after this call.
+            ticket.usage = worst_case.filter(|_| response.status().is_success());
+            Ok(relay(ticket, response, ()))
+        }
     }
 }
 

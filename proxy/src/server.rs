@@ -74,12 +74,14 @@ async fn do_chores(
     tokio::spawn(sidecar.keep_time());
     tokio::spawn(sidecar.keep_freshness_saved());
     tokio::spawn(sidecar.spool.keep_synced());
+    tokio::spawn(sidecar.budgets.keep_reviewed(sidecar));
     let mut shipper = Shipper::new(&sidecar.spool, &sidecar.admin);
     tokio::select! {
         () = shipper.run() => {}
         () = drain(sidecar, connections, stopping) => {}
     }
     sidecar.peers.stop().await;
+    timeout(LAST_WORDS, sidecar.budgets.review(sidecar, true)).await.ok();
     sidecar.state.save_freshness(sidecar.clock.freshness()).ok();
     if let Err(error) =
         timeout(LAST_WORDS, shipper.finish()).await.unwrap_or_else(|late| Err(late.into()))

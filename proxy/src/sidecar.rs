@@ -9,15 +9,15 @@ use remit_policy::{
     catalog::Catalog,
     decide::{self, Context},
     digest::Digest,
-    link::Listing,
+    link::{HEARTBEAT_SECONDS, Listing},
     refusal::{Code, Refusal},
     snapshot::{Agent, Key, KnownUpstream, Snapshot},
 };
 use tokio::sync::{Notify, mpsc};
 
 use crate::{
-    Args, admin::Admin, catalogs::Peers, clock::Clock, link::Link, open::OpenCalls, spool::Spool,
-    state::State, upstream::connect::Connector,
+    Args, admin::Admin, budgets::Budgets, catalogs::Peers, clock::Clock, link::Link,
+    open::OpenCalls, spool::Spool, state::State, upstream::connect::Connector,
 };
 
 const TICK: Duration = Duration::from_millis(250);
@@ -34,6 +34,7 @@ pub struct Sidecar {
     pub freshness_changed: Notify,
     pub open: OpenCalls,
     pub peers: Peers,
+    pub budgets: Budgets,
     pub state: State,
     pub spool: Spool,
     pub admin: Admin,
@@ -57,6 +58,7 @@ impl Sidecar {
             freshness_changed: Notify::new(),
             open: OpenCalls::default(),
             peers: Peers::default(),
+            budgets: Budgets::default(),
             admin: Admin::new(&args, state.id)?,
             connector: Connector::for_upstreams(&args)?,
             spool: Spool::open(&args.state_dir).with_context(in_folder)?,
@@ -114,12 +116,15 @@ impl Sidecar {
         limit.is_none_or(|seconds| self.clock.heard_within(seconds, now))
     }
 
+    pub fn is_linked(&self) -> bool {
+        self.clock.heard_within(3 * HEARTBEAT_SECONDS as u32, self.clock.now())
+    }
+
     /// Whether some call could pass.
     pub fn readiness(&self) -> Result<(), Refusal> {
         let (snapshot, now) = (self.snapshot.read(), self.clock.now());
-        let linked = self.clock.heard_within(3 * remit_policy::link::HEARTBEAT_SECONDS as u32, now);
         let deployed = |agent: &&Agent| agent.deployment.is_some();
-        let usable = (linked && snapshot.version != Default::default())
+        let usable = (self.is_linked() && snapshot.version != Default::default())
             || snapshot.agents().filter(deployed).any(|agent| self.is_fresh_for(agent, now));
         if usable { self.spool.health() } else { Err(unavailable()) }
     }

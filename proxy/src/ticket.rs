@@ -18,6 +18,7 @@ use remit_policy::{
 
 use crate::{
     Sidecar,
+    budgets::Reservation,
     open::Entered,
     relay::BoxError,
     upstream::{self, Route},
@@ -33,6 +34,7 @@ pub struct Ticket {
     started: i64,
     open: Entered,
     route: Option<Route>,
+    reservation: Reservation,
     pub status: Option<StatusCode>,
     end: Option<End>,
     pub usage: Option<Usage>,
@@ -45,9 +47,20 @@ impl Ticket {
         now: Timestamp,
         open: Entered,
         route: Option<Route>,
+        reservation: Reservation,
     ) -> Self {
         let started = now.as_microsecond();
-        Self { sidecar, number, started, open, route, status: None, end: None, usage: None }
+        Self {
+            sidecar,
+            number,
+            started,
+            open,
+            route,
+            reservation,
+            status: None,
+            end: None,
+            usage: None,
+        }
     }
 
     pub(crate) async fn committed(mut self) -> Result<Self, Refusal> {
@@ -122,6 +135,7 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
+        std::mem::take(&mut self.reservation).settle(self.usage.unwrap_or_default());
         self.sidecar.spool.finished(Outcome {
             n: self.number,
             end: self.end.unwrap_or(End::ClientLeft),

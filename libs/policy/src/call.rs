@@ -91,3 +91,16 @@ pub struct Usage {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub estimated: bool,
 }
+
+impl Usage {
+    pub const BYTES_PER_TOKEN: u64 = 4;
+
+    /// A guess for a call that got no reply.
+    pub fn estimate(request_bytes: usize) -> Self {
+        Self {
+            input_tokens: (request_bytes as u64).div_ceil(Self::BYTES_PER_TOKEN),
+            output_tokens: 0,
+            estimated: true,
+        }
+    }
+}

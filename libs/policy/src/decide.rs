@@ -13,6 +13,7 @@ use crate::{
     instructions::Instruction,
     manifest::{Mode, qualified},
     refusal::{Code, Refusal},
+    rules,
     snapshot::{Agent, Deployment, Hold, HoldTarget, Holds, KnownUpstream, Scopes},
 };
 
@@ -37,22 +38,29 @@ pub struct Allowed {
 }
 
 pub fn decide(context: &Context, call: &Call) -> Result<Allowed, Refusal> {
-    permit(context, call)
+    let observed = permit(context, call)?;
+    let rules = context.agent.deployment.as_ref().map_or(&[][..], |active| &active.manifest.rules);
+    let mut needs_approval = None;
+    for tool in call.uses.iter().filter_map(Resource::tool).filter(|_| !rules.is_empty()) {
+        let tool = qualified(&context.upstream.config.name, tool);
+        needs_approval = needs_approval.or(rules::apply(rules, &tool, call.arguments.as_deref())?);
+    }
+    Ok(Allowed { observed, needs_approval })
 }
 
-/// Everything but the rules, which need arguments. It also says what a list may show.
-pub fn permit(context: &Context, call: &Call) -> Result<Allowed, Refusal> {
+/// Everything but the rules, which need arguments, so it also says what a list may show. In
+/// observe mode, it gives the refusal that it waived.
+pub fn permit(context: &Context, call: &Call) -> Result<Option<Refusal>, Refusal> {
     let deployment = standing(context.agent, context.holds, context.now)?;
     unheld(context, &call.uses)?;
     within_reach(context, deployment, call)?;
     let approved = granted(context, deployment, call)
         .and_then(|()| toolkit_unchanged(context, deployment, call))
         .and_then(|()| prompt_unchanged(context, deployment, call));
-    let observed = match deployment.manifest.mode {
-        Mode::Enforce => approved.map(|()| None)?,
-        Mode::Observe => approved.err(),
-    };
-    Ok(Allowed { observed, needs_approval: None })
+    match deployment.manifest.mode {
+        Mode::Enforce => approved.map(|()| None),
+        Mode::Observe => Ok(approved.err()),
+    }
 }
 
 /// Whether an agent may call at all. It needs no request, so it is asked before a body is read.

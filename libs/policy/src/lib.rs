@@ -1,6 +1,7 @@
 //! Remit's rules, with no I/O and no clock. Time and stored state arrive as arguments, so the
 //! sidecar, admin and replay all reach the same answer.
 
+pub mod approval;
 pub mod call;
 pub mod catalog;
 pub mod decide;
@@ -13,6 +14,7 @@ pub mod governance;
 pub mod ids;
 pub mod instructions;
 pub mod ledger;
+pub mod limits;
 pub mod link;
 pub mod manifest;
 pub mod pins;

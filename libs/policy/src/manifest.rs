@@ -144,6 +144,9 @@ impl Manifest {
         if self.rules.len() > MAX_RULES {
             return Err(format!("rules: at most {MAX_RULES}"));
         }
+        for (index, rule) in self.rules.iter().enumerate() {
+            rule.validate().map_err(|error| format!("rules[{index}].{error}"))?;
+        }
         if self.overlap().is_negative() || self.overlap() > MAX_OVERLAP {
             return Err(format!("overlap: between 0 and {MAX_OVERLAP:#}"));
         }

@@ -227,7 +227,7 @@ impl<'a> Replay<'a> {
         let mut rules = self.candidate.deployment.iter().flat_map(|d| &d.manifest.rules);
         step.arguments.is_none()
             && rules.any(|rule| {
-                rule.when.contains("args")
+                !rule.when.is_constant()
                     && tools().any(|tool| rule.tool.matches(&qualified(&step.upstream, tool)))
             })
     }
