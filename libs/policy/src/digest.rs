@@ -169,3 +169,64 @@ fn write_number(text: &str, out: &mut String) -> Result<(), JsonError> {
     out.push_str(ryu_js::Buffer::new().format_finite(number));
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn canonical_json_has_one_spelling() {
+        for (written, expected) in [
+            (
+                r#" { "b": [1.0, 1e3, -0, 0.10], "a": "\u00e9\/\n" } "#,
+                r#"{"a":"é/\n","b":[1,1000,0,0.1]}"#,
+            ),
+            (
+                "[1e21, 1e-7, 9007199254740993, 123456789012345678901234567890]",
+                "[1e+21,1e-7,9007199254740993,123456789012345678901234567890]",
+            ),
+            // By UTF-16 code unit, which is not the order of UTF-8.
+            (r#"{"ﬁ":1,"😀":2}"#, r#"{"😀":2,"ﬁ":1}"#),
+        ] {
+            assert_eq!(canonical(written).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn json_without_one_reading_has_no_canonical_form() {
+        let deep = "[".repeat(200) + &"]".repeat(200);
+        for bad in
+            [r#"{"a":1,"\u0061":2}"#, "1e999", "NaN", "[1,]", "{} {}", r#""\ud800""#, "", &deep]
+        {
+            assert!(canonical(bad).is_err(), "{bad}");
+        }
+    }
+
+    fn any_json() -> impl Strategy<Value = Value> {
+        let leaf = prop_oneof![
+            any::<i64>().prop_map(Value::from),
+            any::<String>().prop_map(Value::from),
+            Just(json!(null))
+        ];
+        leaf.prop_recursive(3, 24, 4, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                prop::collection::vec((".{0,3}", inner), 0..4).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn canonical_json_keeps_the_value(value in any_json()) {
+            let text = canonical(&format!("{value:#}")).unwrap();
+            prop_assert_eq!(&text, &canonical(&value.to_string()).unwrap());
+            prop_assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), value);
+        }
+    }
+}

@@ -305,3 +305,23 @@ impl Snapshot {
         self.upstreams.values().flat_map(HashMap::values)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_never_goes_back_or_skips_a_delta() {
+        let delta = |from: (i64, i64), to: (i64, i64)| {
+            let [from, to] = [from, to].map(|(epoch, sequence)| Version { epoch, sequence });
+            Delta { from, to, ..Delta::default() }
+        };
+        let mut snapshot = Snapshot::default();
+        snapshot.apply(delta((0, 0), (1, 5))).unwrap();
+        assert!(snapshot.apply(delta((0, 0), (1, 4))).is_err());
+        assert!(snapshot.apply(delta((1, 6), (1, 7))).is_err());
+        snapshot.apply(delta((1, 5), (1, 7))).unwrap();
+        snapshot.apply(delta((0, 0), (2, 1))).unwrap();
+        assert!(snapshot.apply(delta((0, 0), (1, 9))).is_err());
+    }
+}

@@ -97,3 +97,44 @@ impl<'a> Batch<'a> {
         self.records.split_inclusive(|&byte| byte == b'\n').map(serde_json::from_slice)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::ledger::Decision;
+
+    /// One batch for each upstream name.
+    fn chain(names: &[String]) -> Vec<u8> {
+        let (mut bytes, mut sealer) = (Vec::new(), Sealer::new(ChainId(uuid::Uuid::max())));
+        for name in names {
+            let start = bytes.len();
+            let upstream = format!("\n{{\"seal\":{name}").into();
+            Line::Decision(Decision { upstream, ..Decision::default() }).write_to(&mut bytes);
+            sealer.add(&bytes[start..]);
+            let seal = sealer.seal(false);
+            Line::Seal(seal).write_to(&mut bytes);
+            sealer = Sealer::after(&seal);
+        }
+        bytes
+    }
+
+    fn intact(mut bytes: &[u8]) -> usize {
+        std::iter::from_fn(|| Batch::take(&mut bytes)).filter(Batch::is_intact).count()
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_changed_byte_or_a_cut_tail_shows(names in prop::collection::vec(".{0,9}", 1..4), at: prop::sample::Index) {
+            let mut bytes = chain(&names);
+            prop_assert_eq!(intact(&bytes), names.len());
+            let at = at.index(bytes.len());
+            prop_assert!(intact(&bytes[..at]) < names.len());
+            bytes[at] ^= 1;
+            prop_assert!(intact(&bytes) < names.len());
+        }
+    }
+}

@@ -15,6 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::{arguments::Arguments, strict};
 
 const MAX_CHARS: usize = 2000;
+/// CEL's parser recurses to the bottom, in large frames, before it applies its own limit on depth.
+const MAX_BRACKETS: usize = 100;
+const PARSER_STACK_BYTES: usize = 64 << 20;
 const MAX_DEPTH: u16 = 24;
 /// Loops are bounded by count. This also stops few turns over huge values.
 const MAX_TIME: Duration = Duration::from_millis(250);
@@ -85,6 +88,20 @@ fn compile(source: &str) -> Result<Compiled, String> {
     if source.chars().count() > MAX_CHARS {
         return Err(format!("at most {MAX_CHARS} characters"));
     }
+    if source.matches(['(', '[', '{', '?']).count() > MAX_BRACKETS {
+        return Err(format!(
+            "at most {MAX_BRACKETS} brackets and `?`; split it into several rules"
+        ));
+    }
+    std::thread::scope(|scope| {
+        let roomy = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
+        let parsing =
+            roomy.spawn_scoped(scope, || parse(source)).map_err(|error| error.to_string())?;
+        parsing.join().unwrap_or_else(|_| Err("it cannot be parsed".into()))
+    })
+}
+
+fn parse(source: &str) -> Result<Compiled, String> {
     let parser = strict::ENV.parser().max_recursion_depth(MAX_DEPTH);
     let (mut expression, places) = parser.parse_with_source_info(source).map_err(|errors| {
         let at = |error: &ParseError| point(source, error.pos, &error.msg);

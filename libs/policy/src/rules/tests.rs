@@ -84,7 +84,7 @@ fn unreadable_arguments_deny_only_a_rule_that_needs_them() {
 
 #[test]
 fn a_bad_condition_is_refused_at_its_place() {
-    let deep = format!("{}true{}", "(".repeat(500), ")".repeat(500));
+    let deep = format!("{}true{}", "(".repeat(100), ")".repeat(100));
     let long = format!("{}1 > 0", "1+".repeat(900));
     for (when, expected) in [
         ("args.amount >", "line 1, column 14"),
@@ -96,6 +96,7 @@ fn a_bad_condition_is_refused_at_its_place() {
         ("", "line 1"),
         (&deep, "line 1"),
         (&long, "line 1"),
+        (&"[".repeat(1000), "at most 100 brackets"),
     ] {
         let error = rule(when, "deny").validate().unwrap_err();
         assert!(error.contains(expected), "{when}: {error}");
@@ -103,7 +104,7 @@ fn a_bad_condition_is_refused_at_its_place() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(6), ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded())]
 
     #[test]
     fn a_threshold_agrees_with_arithmetic(amount: i64, limit: i32) {

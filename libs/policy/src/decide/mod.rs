@@ -277,3 +277,6 @@ impl VerifiedFunctions {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
