@@ -196,7 +196,14 @@ impl Remit {
     pub async fn deploy(&self, name: &str, version: &str) -> String {
         let path = format!("/v1/applications/{name}/deployments");
         let request = json!({"version": version, "environment": ENVIRONMENT, "reason": "A test"});
-        let deployment = self.developer.post(&path, request).await.ok();
+        // On a loaded machine, a stdio server can take longer to start than a submission waits.
+        let mut deployment = self.developer.post(&path, request.clone()).await;
+        for _ in 0..5 {
+            if deployment.code() == Some("catalog_unavailable") {
+                deployment = self.developer.post(&path, request.clone()).await;
+            }
+        }
+        let deployment = deployment.ok();
         if deployment["status"] != "approved" {
             let decide = format!("/v1/approvals/{}/decide", text(&deployment["approval_id"]));
             self.governance

@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use self::{bindings::Bindings, watch::Watch};
 use crate::{Sidecar, caller::Caller, mcp};
-pub use watch::{Listed, MAX_CATALOG_BYTES};
+pub use watch::{Listed, MAX_CATALOG_BYTES, PATIENCE};
 
 /// How many ids of one kind a key may hold on one upstream. Beyond that, its oldest are forgotten.
 const IDS_PER_KEY: usize = 50_000;

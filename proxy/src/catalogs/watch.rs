@@ -27,7 +27,7 @@ const LIST_EVERY: Duration = Duration::from_secs(5);
 /// Keeps a failing or chattering upstream from being listed without pause.
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
 const IN_USE_FOR: Duration = Duration::from_secs(60);
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]
 pub struct Listed {
@@ -127,6 +127,7 @@ impl Peer {
         // Listing a running child costs little, and starting one costs the next call a wait.
         let in_use_for = if self.upstream.config.is_stdio() { idle } else { idle.min(IN_USE_FOR) };
         let (mut states, mut last_used) = (self.watch.state.subscribe(), None);
+        let began_at = Instant::now();
         loop {
             let (began, doubts) = (Instant::now(), states.borrow().doubts);
             let listed = self.list().await;
@@ -137,7 +138,8 @@ impl Peer {
             if self.watch.used.swap(false, Relaxed) {
                 last_used = Some(Instant::now());
             }
-            let unused = last_used.is_none_or(|at| at.elapsed() >= in_use_for);
+            let unused = last_used.is_none_or(|at| at.elapsed() >= in_use_for)
+                && (!self.lister.is_spared() || began_at.elapsed() >= in_use_for);
             let stop = |state: &mut State| {
                 state.running = !unused || state.doubts > doubts;
                 !state.running

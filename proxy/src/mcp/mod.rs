@@ -1,12 +1,11 @@
 //! Calls to MCP upstreams.
 
+mod conversation;
 mod guard;
 mod lister;
 mod reviewed;
 mod session;
 mod stdio;
-
-use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, request::Parts};
@@ -37,6 +36,8 @@ pub async fn serve(caller: &Caller, path: &str, request: Request<Bytes>) -> Resu
     let mut seat = Seat::new(Peer::of(caller.sidecar, &caller.upstream), caller.key.id);
     let carried = carry(caller, &mut seat, path, head, &body, messages.as_ref()).await;
     Ok(carried.unwrap_or_else(|rejection| {
+        // A stopped agent learns that first, whatever else is wrong with its request.
+        let rejection = caller.standing().err().map_or(rejection, Rejection::from);
         caller.refused(&rejection.refusal);
         seat.refuse(&rejection, messages.as_ref())
     }))
@@ -51,28 +52,26 @@ async fn carry(
     messages: Option<&Messages<'_>>,
 ) -> Result<Reply, Rejection> {
     let all = messages.map(Messages::all).unwrap_or_default();
-    // A stopped agent learns that first, not that its session is gone.
-    seat.find(path, &mut head, all)
-        .map_err(|refusal| caller.standing().err().unwrap_or(refusal))?;
+    seat.find(path, &mut head, all)?;
     let (mut ticket, others) = match messages {
         Some(messages) => {
             mcp::check_headers(&head.headers, messages)?;
             match messages {
-                Messages::One(message) => (admit(caller, &seat.peer, message).await?, Vec::new()),
-                Messages::Batch(batch) => Box::pin(admit_all(caller, &seat.peer, batch)).await?,
+                Messages::One(message) => (admit(caller, seat, message).await?, Vec::new()),
+                Messages::Batch(batch) => Box::pin(admit_all(caller, seat, batch)).await?,
             }
         }
         None => (caller.admit(&Call::to(Resource::Discovery), None, None).await?, Vec::new()),
     };
     let method = head.method.clone();
     let request = Request::from_parts(head, body.clone());
-    let mut response = match seat.session.as_deref() {
+    let response = match seat.session.as_deref() {
         None | Some(Session::Http(_)) if !caller.upstream.config.is_stdio() => {
             ticket.send("", request).await?.map(Either::Left)
         }
         _ => Box::pin(send_in_session(&mut ticket, seat, request, all)).await?,
     };
-    seat.follow(&method, &mut response);
+    seat.follow(&method, &response);
     // Some clients read any answer to a GET as events, whatever it claims to be.
     let is_stream =
         is_event_stream(&response) || (method == Method::GET && response.status().is_success());
@@ -86,19 +85,23 @@ async fn carry(
 }
 
 /// Decides and records one message.
-async fn admit(
-    caller: &Caller,
-    peer: &Arc<Peer>,
-    message: &Message<'_>,
-) -> Result<Ticket, Rejection> {
-    let call = message.call()?;
+async fn admit(caller: &Caller, seat: &Seat, message: &Message<'_>) -> Result<Ticket, Rejection> {
+    let (call, peer) = (message.call()?, &seat.peer);
     if message.tasks()?.iter().any(|id| peer.tasks.get(caller.key.id, id.as_bytes()).is_none()) {
         return Err(Rejection::unknown_task());
     }
     // A handshake is checked by its reply, and a cancellation must pass whatever has changed.
     let listed = match call.uses[..] {
         [Resource::Discovery] if !message.is("tools/list") => None,
-        _ => Some(peer.catalog_for(caller, &call).await?),
+        _ => {
+            if let Some(session) = seat.session.as_ref().filter(|session| session.is_unlisted()) {
+                peer.catalog_for(caller, &call).await?;
+                if caller.allows(&call, None).is_ok() {
+                    Box::pin(peer.lister.compare(peer, session)).await?;
+                }
+            }
+            Some(peer.catalog_for(caller, &call).await?)
+        }
     };
     Ok(caller.admit(&call, listed.as_ref().map(|listed| &listed.catalog), None).await?)
 }
@@ -106,12 +109,12 @@ async fn admit(
 /// Each message of a batch is a call of its own. If one is refused, none is sent.
 async fn admit_all(
     caller: &Caller,
-    peer: &Arc<Peer>,
+    seat: &Seat,
     batch: &[Message<'_>],
 ) -> Result<(Ticket, Vec<Ticket>), Rejection> {
     let mut tickets: Vec<Ticket> = Vec::new();
     for message in batch {
-        match admit(caller, peer, message).await {
+        match admit(caller, seat, message).await {
             Ok(ticket) => tickets.push(ticket),
             Err(rejection) => {
                 tickets.iter_mut().for_each(|ticket| ticket.end(End::Cut));

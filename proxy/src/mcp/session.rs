@@ -46,6 +46,11 @@ pub enum Session {
 }
 
 impl Session {
+    /// Whether its calls would go to a child whose tools the sidecar has not seen.
+    pub(super) fn is_unlisted(&self) -> bool {
+        matches!(self, Self::Stdio(server) if !server.is_listed())
+    }
+
     /// The session that an `endpoint` event opens. The credential goes to no other origin.
     pub(super) fn sse(
         peer: &Peer,
@@ -138,7 +143,7 @@ impl Seat {
             if head.method == Method::GET {
                 head.headers.remove("last-event-id");
             }
-            return Ok(());
+            return self.share_child(messages);
         };
         let session = self.peer.sessions.get(self.key, id);
         let fits = |session: &Arc<Session>| is_sse == matches!(**session, Session::Sse { .. });
@@ -149,29 +154,30 @@ impl Seat {
         Ok(())
     }
 
+    /// A key's requests outside any session share one stdio child for each kind of revision.
+    fn share_child(&mut self, messages: &[Message]) -> Result<(), Refusal> {
+        let Some(first) = messages.first() else { return Ok(()) };
+        if !self.peer.upstream.config.is_stdio() || first.is("initialize") {
+            return Ok(());
+        }
+        let stateless = first.is_stateless();
+        let id = HeaderValue::from_static(if stateless { "stateless" } else { "sessionless" });
+        let handshake = || (!stateless).then(|| super::conversation::initialize("{}"));
+        self.bind(id, || Session::Stdio(stdio::Server::shared(handshake())))
+    }
+
     /// Sends a request on the 2024 transport or to a stdio server, which may have to be started.
     pub async fn send(
         &mut self,
         request: Request<Bytes>,
         messages: &[Message<'_>],
     ) -> Result<Response<Body>, Refusal> {
-        let opens = self.session.is_none() && messages.iter().any(|one| one.is("initialize"));
-        if self.session.is_none() {
-            let Some(first) = messages.first() else {
-                return Ok(bare(StatusCode::METHOD_NOT_ALLOWED).map(Either::Right));
-            };
-            // A key's requests outside any session share one child for each kind of revision.
-            let (id, server) = match (opens, first.is_stateless()) {
-                (true, _) => (new_id(), stdio::Server::for_session()),
-                (false, true) => {
-                    (HeaderValue::from_static("stateless"), stdio::Server::shared(None))
-                }
-                (false, false) => {
-                    let handshake = Some(super::lister::initialize("{}"));
-                    (HeaderValue::from_static("sessionless"), stdio::Server::shared(handshake))
-                }
-            };
-            self.bind(id, || Session::Stdio(server))?;
+        let opens = self.session.is_none();
+        if opens && messages.is_empty() {
+            return Ok(bare(StatusCode::METHOD_NOT_ALLOWED).map(Either::Right));
+        }
+        if opens {
+            self.bind(new_id(), || Session::Stdio(stdio::Server::for_session()))?;
         }
         let response = send(&self.peer, self.session.as_deref(), request).await;
         // A client that finds the server too old for `server/discover` opens a session instead.
@@ -189,7 +195,7 @@ impl Seat {
     }
 
     /// Follows the server as it opens and ends sessions.
-    pub fn follow(&mut self, method: &Method, response: &mut Response<Body>) {
+    pub fn follow(&mut self, method: &Method, response: &Response<Body>) {
         let status = response.status();
         if method == Method::DELETE && status.is_success() {
             return self.release();

@@ -47,7 +47,9 @@ async def use(whole: AgentCard, interface: AgentInterface, streaming: bool) -> d
 
     async def connect(key: str) -> Client:
         bindings = [interface.protocol_binding]
-        config = ClientConfig(streaming, httpx_client=http(key), supported_protocol_bindings=bindings)
+        config = ClientConfig(
+            streaming, httpx_client=http(key), supported_protocol_bindings=bindings
+        )
         return await create_client(card, config)
 
     client = await connect(key)

@@ -21,7 +21,9 @@ async def on_elicitation(*_: Any) -> types.ElicitResult:
 
 
 async def on_sampling(*_: Any) -> types.CreateMessageResult:
-    return types.CreateMessageResult(role="assistant", content=types.TextContent(text=""), model="m")
+    return types.CreateMessageResult(
+        role="assistant", content=types.TextContent(text=""), model="m"
+    )
 
 
 async def attempt(work: Awaitable[Any], text: Callable[[Any], str]) -> str:

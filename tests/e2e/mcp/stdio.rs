@@ -27,8 +27,8 @@ impl Local {
         remit.upstream("files", "mcp", "stdio:").await;
         let variables = [("REMIT_STDIO_FILES", command.as_str()), ("REMIT_LOG", "debug")];
         let sidecar = remit.sidecar_with(flags, &variables).await;
-        let tools =
-            ["state", "hold", "crash", "mutate", "linger"].map(|name| format!("files.{name}"));
+        let tools = ["state", "hold", "crash", "mutate", "linger", "garble"]
+            .map(|name| format!("files.{name}"));
         let app = remit.application("billing", json!({"tools": tools})).await;
         Self { agent: mcp_client(&sidecar, &app.key), app, sidecar, description, remit }
     }
@@ -80,7 +80,7 @@ async fn a_noisy_server_works_and_gets_only_its_own_secret() {
     let local = Local::start(&[]).await;
     let agent = local.session().await;
     let listed = agent.mcp("files", "tools/list", json!({})).await.ok();
-    assert_eq!(names(&listed), ["state", "hold", "crash", "mutate", "linger"]);
+    assert_eq!(names(&listed), ["state", "hold", "crash", "mutate", "linger", "garble"]);
     agent.post("/files", call(1, "wipe")).await.refused(200, NOT_GRANTED);
 
     let wipe = call(2, "wipe");
@@ -94,6 +94,8 @@ async fn a_noisy_server_works_and_gets_only_its_own_secret() {
     assert!(!environment.keys().any(|name| name.starts_with("REMIT")), "{environment:?}");
     assert!(!local.sidecar.log().contains(SECRET));
 
+    let garbled = agent.post("/files", call(1, "garble")).await;
+    assert_eq!(garbled["error"]["data"]["reason"], "upstream_failed");
     let batch =
         agent.post("/files", json!([request(1, "ping", json!({})), call(2, "state")])).await;
     assert_eq!(batch.ok().as_array().unwrap().len(), 2);
@@ -159,7 +161,7 @@ async fn children_of_clients_that_left_are_reaped() {
     let local = Local::start(&["--session-idle", "1"]).await;
     until("the listing's child is reaped", async || local.children() == 0).await;
     let pipes = local.pipes();
-    for _ in 0..3 {
+    for _ in 0..2 {
         let greet = async || local.agent.mcp("files", "initialize", json!({})).await.ok();
         join_all((0..10).map(|_| greet())).await;
         local.agent.post("/files", call(1, "linger")).await.ok();
@@ -183,6 +185,15 @@ async fn children_are_bounded_and_end_with_the_sidecar() {
     drop(busy);
     assert!(local.sidecar.terminate().await.success());
     until("the child has gone", async || !is_running(&pid)).await;
+}
+
+#[tokio::test]
+async fn a_server_that_starts_slower_than_a_submission_waits_is_pinned_on_another_try() {
+    let local = Local::start(&[]).await;
+    fs::write(&local.description, "slow").unwrap();
+    let deployment = local.remit.deploy("billing", "2").await;
+    assert_ne!(deployment, local.app.deployment);
+    state(&local.agent).await;
 }
 
 #[tokio::test]

@@ -8,10 +8,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-TOOLS = ["state", "hold", "crash", "mutate", "linger", "wipe"]
+TOOLS = ["state", "hold", "crash", "mutate", "linger", "garble", "wipe"]
 description = Path(sys.argv[1]).read_text()
 seen: list[dict[str, Any]] = []
 lingers = False
+if description == "slow":
+    time.sleep(6)
 
 
 def send(**message: Any) -> None:
@@ -35,6 +37,9 @@ for line in sys.stdin:
         match params["name"]:
             case "hold":
                 send(method="notifications/progress", params=params["_meta"])
+                continue
+            case "garble":
+                send(id=message["id"], result={"ratio": float("nan")})
                 continue
             case "crash":
                 sys.exit(3)

@@ -50,8 +50,10 @@ impl Wire<'_> {
                 if refusal.code != Code::SessionNotFound {
                     return body;
                 }
-                // Clients tell a missing task from a missing route by this reason alone.
+                // Clients tell a missing task from a missing route by the reason, or in 0.3 the type.
                 let mut body: serde_json::Value = serde_json::from_str(&body).unwrap_or_default();
+                (body["type"], body["message"]) =
+                    ("TaskNotFoundError".into(), refusal.message.clone().into());
                 let detail = &mut body["error"]["details"][0];
                 detail["reason"] = "TASK_NOT_FOUND".into();
                 detail["domain"] = "a2a-protocol.org".into();

@@ -4,32 +4,31 @@
 //! repeats the handshake for it. A call that was in flight is never sent again.
 
 mod child;
+mod reader;
+mod reply;
 mod routes;
 
-use std::{
-    convert::Infallible,
-    pin::Pin,
-    sync::{Arc, Weak},
-    task::{Context, Poll, ready},
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
-use hyper::body::Frame;
+use http::{Method, Request, Response, StatusCode, header};
 use parking_lot::Mutex;
 use remit_policy::refusal::{Code, Refusal};
-use remit_protocols::{
-    mcp::{self, Message, Messages, Rejection},
-    sse,
-};
+use remit_protocols::mcp::{self, Message, Messages};
 use tokio::sync::mpsc;
 
 use self::{
-    child::{Pipes, Process},
-    routes::{Delivery, Pending, Routes},
+    child::Process,
+    reader::Reader,
+    reply::{Hangup, Replies, events, json},
+    routes::{Pending, Routes},
 };
 use super::bare;
 use crate::catalogs::Peer;
+pub use reply::Body;
 
 pub const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
 const QUEUED_MESSAGES: usize = 64;
@@ -42,16 +41,11 @@ pub struct Own;
 #[derive(Clone)]
 pub struct Errored;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Use {
-    Session,
-    /// By one key's requests that are outside any session.
-    Shared,
-    Listing,
-}
-
 pub struct Server {
-    used_for: Use,
+    /// By one key's requests that are outside any session.
+    shared: bool,
+    /// Whether the sidecar has seen the present child's tools.
+    listed: AtomicBool,
     /// The `initialize` that a new child must be given first.
     handshake: Mutex<Option<String>>,
     /// Dropping it closes the child's input, which stops it.
@@ -61,19 +55,24 @@ pub struct Server {
 
 impl Server {
     pub fn for_session() -> Self {
-        Self::new(Use::Session, None)
+        Self::new(false, None)
     }
 
     pub fn shared(handshake: Option<String>) -> Self {
-        Self::new(Use::Shared, handshake)
+        Self::new(true, handshake)
     }
 
-    pub fn for_listing() -> Self {
-        Self::new(Use::Listing, None)
+    fn new(shared: bool, handshake: Option<String>) -> Self {
+        let (handshake, input) = (handshake.into(), None.into());
+        Self { shared, handshake, input, listed: false.into(), routes: Arc::default() }
     }
 
-    fn new(used_for: Use, handshake: Option<String>) -> Self {
-        Self { used_for, handshake: handshake.into(), input: None.into(), routes: Arc::default() }
+    pub fn is_listed(&self) -> bool {
+        self.listed.load(Relaxed) && self.is_running()
+    }
+
+    pub fn mark_listed(&self) {
+        self.listed.store(true, Relaxed);
     }
 
     pub fn is_stateless(&self) -> bool {
@@ -106,7 +105,7 @@ impl Server {
             && request.extensions().get::<Own>().is_none()
             && matches!(&messages, Messages::One(message) if !message.is("initialize"));
         let input = self.running(peer).await?;
-        let (mut replies, caller) = self.write(peer, &input, messages.all(), streams).await?;
+        let (hangup, mut replies) = self.write(peer, &input, messages.all(), streams).await?;
         if messages.request_ids().next().is_none() {
             return Ok(bare(StatusCode::ACCEPTED));
         }
@@ -119,7 +118,7 @@ impl Server {
         };
         let answer = match replies.recv().await {
             Some((answer, true)) => answer,
-            other => return Ok(events(other.map(|(first, _)| first), replies, Some(caller))),
+            other => return Ok(events(other.map(|(first, _)| first), replies, Some(hangup))),
         };
         let error = Message::read(answer.as_bytes())?.error.map(mcp::error_status);
         let mut response = json(answer);
@@ -143,20 +142,14 @@ impl Server {
         }
         let (process, pipes) = Process::start(peer)?;
         let (input, messages) = mpsc::channel(QUEUED_MESSAGES);
-        let reader = Reader {
-            peer: Arc::downgrade(peer),
-            routes: self.routes.clone(),
-            used_for: self.used_for,
-        };
+        let reader =
+            Reader { peer: Arc::downgrade(peer), routes: self.routes.clone(), shared: self.shared };
         peer.sidecar.peers.children.spawn(reader.run(process, pipes, messages));
-        if self.used_for != Use::Listing {
-            peer.lister.start_afresh();
-            peer.doubt();
-        }
+        self.listed.store(false, Relaxed);
         let handshake = self.handshake.lock().clone();
         if let Some(handshake) = handshake {
             let initialize = [Message::read(handshake.as_bytes())?];
-            let (mut replies, _caller) = self.write(peer, &input, &initialize, false).await?;
+            let (_hangup, mut replies) = self.write(peer, &input, &initialize, false).await?;
             let answer = replies.recv().await.unwrap_or_default().0;
             if !Message::read(answer.as_bytes()).is_ok_and(|answer| answer.result.is_some()) {
                 return Err(peer.failed("its process did not complete the handshake"));
@@ -172,8 +165,8 @@ impl Server {
         input: &mpsc::Sender<String>,
         messages: &[Message<'_>],
         streams: bool,
-    ) -> Result<(Replies, Caller), Refusal> {
-        let caller = Caller { routes: self.routes.clone(), input: input.downgrade() };
+    ) -> Result<(Hangup, Replies), Refusal> {
+        let hangup = Hangup { routes: self.routes.clone(), input: input.downgrade() };
         let (reply, replies) = mpsc::channel(QUEUED_MESSAGES);
         for message in messages {
             let room = input.reserve().await.map_err(|_| peer.failed("its process has exited"))?;
@@ -187,8 +180,7 @@ impl Server {
                 room.send(message.text.into());
                 continue;
             }
-            let shared = self.used_for == Use::Shared;
-            let (pending, line) = Pending::new(message, shared, streams, reply.clone());
+            let (pending, line) = Pending::new(message, self.shared, streams, reply.clone());
             // The reader closes the input before it fails what is pending, so none is left waiting.
             if input.is_closed() {
                 return Err(peer.failed("its process has exited"));
@@ -200,126 +192,6 @@ impl Server {
             }
             room.send(line);
         }
-        Ok((replies, caller))
-    }
-}
-
-type Replies = mpsc::Receiver<Delivery>;
-
-/// Tells the child when a client hangs up or is cut off, since a pipe cannot show that.
-struct Caller {
-    routes: Arc<Mutex<Routes>>,
-    input: mpsc::WeakSender<String>,
-}
-
-impl Drop for Caller {
-    fn drop(&mut self) {
-        let (abandoned, Some(input)) = (self.routes.lock().abandoned(), self.input.upgrade())
-        else {
-            return;
-        };
-        for id in abandoned {
-            let params = format!(r#"{{"requestId":{id}}}"#);
-            let cancel = format!(
-                r#"{{"jsonrpc":"2.0","method":"notifications/cancelled","params":{params}}}"#
-            );
-            input.try_send(cancel).ok();
-        }
-    }
-}
-
-struct Reader {
-    peer: Weak<Peer>,
-    routes: Arc<Mutex<Routes>>,
-    used_for: Use,
-}
-
-impl Reader {
-    async fn run(self, mut process: Process, mut pipes: Pipes, messages: mpsc::Receiver<String>) {
-        let read = async {
-            while let Some(line) = child::read(&mut pipes.output).await {
-                self.dispatch(&line).await;
-            }
-        };
-        let died = tokio::select! {
-            written = child::write(pipes.input, messages) => written.is_err(),
-            () = read => true,
-            () = process.exited() => true,
-        };
-        let pending = self.routes.lock().take_pending();
-        let ending = process.reap().await;
-        let Some(peer) = self.peer.upgrade() else { return };
-        let failure =
-            peer.failed(format!("its process ended ({ending}). The next call starts it again"));
-        if died {
-            tracing::warn!("{failure}");
-        }
-        let failure = Rejection::from(failure);
-        for pending in pending {
-            let (reply, error) = pending.deliver(&failure.error(&pending.id), true);
-            reply.send(error).await.ok();
-        }
-    }
-
-    /// Servers log to stdout by mistake, so a line that is no message is skipped.
-    async fn dispatch(&self, line: &[u8]) {
-        let Ok(messages) = Messages::read(line) else { return };
-        for message in messages.all() {
-            let is_answer = message.result.is_some() || message.error.is_some();
-            if message.method.is_none() && !is_answer {
-                continue;
-            }
-            if let Some(peer) =
-                self.peer.upgrade().filter(|_| message.is("notifications/tools/list_changed"))
-            {
-                peer.doubt();
-            }
-            let routed = self.routes.lock().route(message, self.used_for == Use::Shared);
-            if let Some((reply, delivery)) = routed {
-                reply.send(delivery).await.ok();
-            }
-        }
-    }
-}
-
-#[derive(Default)]
-pub struct Body {
-    first: Option<Bytes>,
-    rest: Option<Replies>,
-    /// Dropped after `rest`, so that it finds the request abandoned.
-    _caller: Option<Caller>,
-}
-
-fn json(text: String) -> Response<Body> {
-    typed("application/json", Body { first: Some(text.into()), rest: None, _caller: None })
-}
-
-fn events(first: Option<String>, rest: Replies, caller: Option<Caller>) -> Response<Body> {
-    typed("text/event-stream", Body { first: first.map(event), rest: Some(rest), _caller: caller })
-}
-
-fn event(message: String) -> Bytes {
-    sse::event(Some("message"), message.as_bytes()).into()
-}
-
-fn typed(kind: &'static str, body: Body) -> Response<Body> {
-    let mut response = Response::new(body);
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
-    response
-}
-
-impl hyper::body::Body for Body {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let bytes = match (self.first.take(), &mut self.rest) {
-            (None, Some(rest)) => ready!(rest.poll_recv(cx)).map(|(message, _)| event(message)),
-            (first, _) => first,
-        };
-        Poll::Ready(bytes.map(|bytes| Ok(Frame::data(bytes))))
+        Ok((hangup, replies))
     }
 }

@@ -81,6 +81,14 @@ impl Routes {
         Some(self.pending.remove(index))
     }
 
+    /// The request that an unreadable line seems to answer, which would otherwise wait for ever.
+    pub fn answered_by(&mut self, line: &str) -> Option<Pending> {
+        let line = line.trim().strip_prefix('{').filter(|line| line.contains(r#""jsonrpc""#))?;
+        let mut ids =
+            line.split(r#""id":"#).skip(1).filter_map(|rest| rest.split([',', '}']).next());
+        ids.find_map(|id| self.forget(id.trim()))
+    }
+
     /// Forgets the requests whose replies have been dropped, and gives their ids.
     pub fn abandoned(&mut self) -> Vec<String> {
         self.pending
