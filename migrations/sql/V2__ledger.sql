@@ -1,4 +1,4 @@
--- Sidecars, and the ledger of their calls.
+-- Sidecars, the ledger of their calls, and what single calls ask of admin.
 
 -- Times here come from the database's clock, which all replicas of admin share.
 CREATE TABLE sidecars (
@@ -201,6 +201,59 @@ BEGIN
     END LOOP;
 END $$;
 
+-- One start of one sidecar's share of a budget, in one window.
+CREATE TABLE leases (
+    project_id     uuid NOT NULL,
+    application_id uuid NOT NULL,
+    environment    text NOT NULL,
+    budget         text NOT NULL,
+    window_start   timestamptz NOT NULL,
+    holder         uuid NOT NULL,
+    serial         bigint NOT NULL,
+    share          bigint NOT NULL,
+    PRIMARY KEY (project_id, application_id, environment, budget, window_start, holder)
+) WITH (fillfactor = 50);
+
+-- Single calls that a rule holds for a person.
+CREATE TABLE call_approvals (
+    project_id     uuid NOT NULL,
+    id             uuid PRIMARY KEY,
+    application_id uuid NOT NULL,
+    environment    text NOT NULL,
+    release_id     uuid NOT NULL,
+    gate_id        uuid,
+    tool           text NOT NULL,
+    arguments      text NOT NULL,
+    -- Equal for identical calls.
+    digest         bytea NOT NULL,
+    rule           text NOT NULL,
+    run            text,
+    state          text NOT NULL CHECK (state = 'pending' OR decided IS NOT NULL),
+    created_at     timestamptz NOT NULL,
+    expires_at     timestamptz NOT NULL,
+    decided        jsonb,
+    FOREIGN KEY (project_id, application_id) REFERENCES applications (project_id, id)
+);
+CREATE INDEX ON call_approvals (application_id, expires_at);
+CREATE INDEX ON call_approvals (project_id, state, id);
+
+CREATE TABLE replays (
+    project_id     uuid NOT NULL,
+    id             uuid PRIMARY KEY,
+    application_id uuid NOT NULL,
+    created_at     timestamptz NOT NULL,
+    -- JSON.
+    replay         text NOT NULL,
+    FOREIGN KEY (project_id, application_id) REFERENCES applications (project_id, id)
+);
+CREATE INDEX ON replays (application_id, id);
+
+CALL isolate('replays');
+CALL isolate('leases');
+CALL isolate('call_approvals');
+CALL make_permanent('call_approvals', 'state, expires_at, decided');
+CREATE TRIGGER settled BEFORE UPDATE ON call_approvals FOR EACH ROW
+    WHEN (OLD.state IN ('used', 'rejected')) EXECUTE FUNCTION refuse_change();
 CALL isolate('sidecars');
 CALL isolate('listing_requests');
 CALL isolate('ledger_chains');

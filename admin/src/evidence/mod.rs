@@ -1,6 +1,8 @@
 //! Routes for the audit log, and for what is concluded from the ledger.
 
+mod assurance;
 mod audit;
+mod drafts;
 
 use std::path::PathBuf;
 
@@ -9,7 +11,7 @@ use remit_control::evidence::signing::KeyFile;
 use crate::Routes;
 
 pub fn routes() -> Routes {
-    audit::routes()
+    audit::routes().merge(assurance::routes()).merge(drafts::routes())
 }
 
 #[derive(Clone, clap::Args)]

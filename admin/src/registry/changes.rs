@@ -1,9 +1,9 @@
-//! Change requests and the approvals inbox.
+//! Change requests.
 
 use axum::extract::State;
 use remit_control::{
     Control, Page, Paging,
-    changes::{self, ChangeFilter, ChangeRequestView, ChangeSummary, Decision},
+    changes::{self, ChangeFilter, ChangeRequestView, ChangeSummary},
     input::Reason,
 };
 use remit_policy::governance::ChangeRequestId;
@@ -21,9 +21,6 @@ pub fn routes() -> Routes {
         .routes(routes!(get))
         .routes(routes!(withdraw))
         .routes(routes!(override_gate))
-        .routes(routes!(inbox))
-        .routes(routes!(get_approval))
-        .routes(routes!(decide))
 }
 
 /// List change requests.
@@ -79,53 +76,4 @@ async fn override_gate(
     Json(body): Json<Reason>,
 ) -> Reply<ChangeRequestView> {
     Ok(Json(changes::override_gate(&control, &actor, id, body).await?))
-}
-
-/// List what is waiting for a decision.
-#[utoipa::path(
-    get, path = "/v1/approvals", params(ChangeFilter, Paging),
-    responses((status = 200, body = Page<ChangeSummary>))
-)]
-async fn inbox(
-    State(control): State<Control>,
-    Caller(actor): Caller,
-    Query(filter): Query<ChangeFilter>,
-    Query(paging): Query<Paging>,
-) -> Reply<Page<ChangeSummary>> {
-    Ok(Json(
-        changes::list(
-            &control,
-            &actor,
-            &ChangeFilter { state: filter.state.or(Some(changes::State::Pending)), ..filter },
-            &paging,
-        )
-        .await?,
-    ))
-}
-
-/// Read an approval.
-#[utoipa::path(
-    get, path = "/v1/approvals/{id}",
-    responses((status = 200, body = ChangeRequestView))
-)]
-async fn get_approval(
-    State(control): State<Control>,
-    Caller(actor): Caller,
-    Path(id): Path<ChangeRequestId>,
-) -> Reply<ChangeRequestView> {
-    Ok(Json(changes::get(&control, &actor, id).await?))
-}
-
-/// Approve or reject.
-#[utoipa::path(
-    post, path = "/v1/approvals/{id}/decide",
-    responses((status = 200, body = ChangeRequestView))
-)]
-async fn decide(
-    State(control): State<Control>,
-    Caller(actor): Caller,
-    Path(id): Path<ChangeRequestId>,
-    Json(body): Json<Decision>,
-) -> Reply<ChangeRequestView> {
-    Ok(Json(changes::decide(&control, &actor, id, body).await?))
 }

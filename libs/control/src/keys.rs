@@ -94,6 +94,11 @@ pub async fn register_external_agent(
     tx.conclude(Event::new("application.key.issued", application), result).await
 }
 
+pub(crate) fn scopes(names: &[String]) -> Scopes {
+    let has = |wanted: &str| names.iter().any(|name| name == wanted);
+    Scopes { models: has(MODELS), tools: has(TOOLS) }
+}
+
 async fn mint(tx: &mut Write, app: &Application, new: NewKey) -> Result<IssuedKey> {
     let NewKey { name, environment, expires_at, mut scopes } = new;
     app.unretired()?;
@@ -110,7 +115,6 @@ async fn mint(tx: &mut Write, app: &Application, new: NewKey) -> Result<IssuedKe
     if !scopes.iter().any(|scope| scope == TOOLS || scope == MODELS) {
         scopes.splice(..0, [TOOLS.into(), MODELS.into()]);
     }
-    let has = |wanted: &str| scopes.iter().any(|scope| scope == wanted);
     let (api_key, id) = (Secret::key()?, KeyId(Uuid::now_v7()));
     let agent = AgentId { application: app.id, environment: environment.clone(), gate: None };
     let entry = snapshot::Key {
@@ -118,7 +122,7 @@ async fn mint(tx: &mut Write, app: &Application, new: NewKey) -> Result<IssuedKe
         hash: api_key.hash(),
         agent,
         expires_at,
-        scopes: Scopes { models: has(MODELS), tools: has(TOOLS) },
+        scopes: self::scopes(&scopes),
     };
     tx.publish(Entry::Key(entry.into())).await?;
     let policy = tier_policy::load(tx).await?;

@@ -1,10 +1,9 @@
-use remit_control::{Actor, Error, link};
+use remit_control::{Actor, Error, link, upstreams};
 use remit_policy::{
     catalog::Catalog,
     ids::HoldId,
     link::{FromAdmin, FromSidecar, Listing},
     snapshot::{Entry, EntryId, Hold, HoldTarget, Version},
-    upstream::Upstream,
 };
 use remit_tests::{Api, Remit, scripted::Peer, text, until};
 use serde_json::{Value, json};
@@ -125,12 +124,12 @@ async fn a_restored_database_needs_a_new_epoch() {
 async fn a_catalog_comes_from_a_sidecar_on_another_replica() {
     let remit = Remit::start().await;
     let replica = remit.replica(&[]).await;
+    remit.upstream("erp", "mcp", "http://127.0.0.1:9/mcp").await;
     let mut peer = Peer::current("a", &as_sidecar(&remit).at(&replica.url)).await;
-    let upstream: Upstream = serde_json::from_value(json!({
-        "name": "erp", "environment": "prod", "protocol": "mcp", "url": "http://erp.test/mcp",
-        "min_tier": "low", "sandbox": false,
-    }))
-    .unwrap();
+    let upstream =
+        upstreams::in_environment(&remit.control.read(remit.project).await.unwrap(), "prod", "erp")
+            .await;
+    let upstream = upstream.unwrap().unwrap();
     let mut catalog = Catalog::default();
     catalog.add_tool("read", r#"{"name":"read"}"#);
     let (config, (answer, answers)) =

@@ -1,6 +1,9 @@
 //! Admin's side of the link, the ledger, the audit log and what is concluded from them.
 
+mod assurance;
 mod audit;
+mod calls;
+mod drafts;
 mod ledger;
 mod link;
 

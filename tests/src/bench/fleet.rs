@@ -125,7 +125,7 @@ pub async fn suspend() {
     report("to the last acknowledgement", times);
 }
 
-fn report(what: &str, times: Vec<f64>) {
+pub fn report(what: &str, times: Vec<f64>) {
     let worst = times.iter().copied().fold(0.0, f64::max);
     println!("  {what}: median {:.1} ms, worst {worst:.1} ms", median(times));
 }

@@ -7,6 +7,7 @@
 
 mod compare;
 mod fleet;
+mod ledger;
 mod load;
 mod memory;
 mod peers;
@@ -42,6 +43,9 @@ struct Options {
     /// The length of the soak
     #[arg(long, default_value_t = 30.0)]
     soak_minutes: f64,
+    /// The size of the ledger
+    #[arg(long, default_value_t = 10_000_000)]
+    calls: usize,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -80,6 +84,12 @@ enum Scenario {
     Start,
     /// A suspension with 100 sidecars
     Suspend,
+    /// 1,000 sidecars connecting at once
+    Reconnect,
+    /// Ingest, then pages and summaries
+    Ledger,
+    /// Sampling and replay over a million calls
+    Replay,
 }
 
 impl Options {
@@ -109,6 +119,9 @@ async fn main() {
             Scenario::Scale => fleet::scale(options).await,
             Scenario::Start => fleet::start().await,
             Scenario::Suspend => fleet::suspend().await,
+            Scenario::Reconnect => ledger::reconnect().await,
+            Scenario::Ledger => ledger::ledger(options).await,
+            Scenario::Replay => ledger::replay().await,
             Scenario::Streams => memory::streams(options).await,
             Scenario::Flood => memory::flood().await,
             Scenario::Soak => memory::soak(options).await,

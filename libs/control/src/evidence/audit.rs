@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::signing::KeyFile;
-use crate::{Actor, Control, Paging, Result, ledger};
+use crate::{Actor, Control, Paging, Result, Tx, applications, ledger};
 
 const EXPORTED_AT_ONCE: i64 = 500;
 
@@ -68,7 +68,7 @@ pub async fn list(
     paging: &Paging,
 ) -> Result<Page> {
     let tx = ledger::read(control, actor.project).await?;
-    let application = ledger::application(&tx, filter.application.as_deref()).await?;
+    let application = applications::filter(&tx, filter.application.as_deref()).await?;
     let (beyond, order) = match filter.order.unwrap_or_default() {
         Order::Asc => (">", "ASC"),
         Order::Desc => ("<", "DESC"),
@@ -100,7 +100,10 @@ pub async fn list(
 
 /// Signs the log as it stands.
 pub async fn checkpoint(control: &Control, actor: &Actor, keys: &KeyFile) -> Result<Checkpoint> {
-    let tx = control.read(actor.project).await?;
+    sign(&control.read(actor.project).await?, keys).await
+}
+
+pub(super) async fn sign(tx: &Tx, keys: &KeyFile) -> Result<Checkpoint> {
     let head = tx.query_one("SELECT audit_sequence, audit_hash FROM heads", &[]).await?;
     Ok(Checkpoint::sign(&keys.signing_key()?, tx.project, head.get(0), head.get(1), tx.now))
 }

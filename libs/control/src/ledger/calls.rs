@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
-use super::{application, read, row::name, runs};
-use crate::{Actor, Control, Denial, Page, Paging, Result, Tx};
+use super::{read, row::name, runs};
+use crate::{Actor, Control, Denial, Page, Paging, Result, Tx, applications};
 
 /// A call's time, chain and number. The time finds its partition, and makes the id a cursor too.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -187,7 +187,7 @@ pub async fn list(
         Some(id) => runs::find(&tx, id).await?.filter(|run| run.name.is_none()),
         None => None,
     };
-    let application = application(&tx, filter.application.as_deref()).await?;
+    let application = applications::filter(&tx, filter.application.as_deref()).await?;
     let sql = format!(
         "{SELECT} WHERE ($1::uuid IS NULL OR application_id = $1)
              AND ($2::text IS NULL OR environment = $2) AND ($3::text IS NULL OR upstream = $3)

@@ -2,6 +2,7 @@
 
 pub mod calls;
 mod ingest;
+pub mod resources;
 mod retention;
 mod row;
 pub mod runs;
@@ -10,12 +11,12 @@ mod totals;
 pub mod verify;
 
 pub use ingest::ingest;
-use remit_policy::ids::ApplicationId;
 pub use retention::maintain;
-pub(crate) use row::name;
+pub(crate) use row::{name, text};
 pub use totals::last_call;
+pub(crate) use totals::start_of_day;
 
-use crate::{Control, Denial, ProjectId, Result, Tx};
+use crate::{Control, ProjectId, Result, Tx};
 
 /// Parameters for a statement over many rows: some single values, then one array for each column.
 /// Row security forbids `COPY`, and `unnest` is the next fastest way in.
@@ -41,14 +42,4 @@ async fn plan_each_time(tx: Tx) -> Result<Tx> {
 
 pub(crate) async fn read(control: &Control, project: ProjectId) -> Result<Tx> {
     plan_each_time(control.read(project).await?).await
-}
-
-/// The application that a filter names, if it names one.
-pub(crate) async fn application(tx: &Tx, name: Option<&str>) -> Result<Option<ApplicationId>> {
-    let Some(name) = name else { return Ok(None) };
-    let sql = "SELECT id FROM applications WHERE name = $1 OR id = $2";
-    let found = tx.query(sql, &[&name, &name.parse::<uuid::Uuid>().ok()]).await?;
-    let missing =
-        || Denial::not_found("application_not_found", format!("No application is called {name}."));
-    Ok(Some(found.first().ok_or_else(missing)?.get(0)))
 }

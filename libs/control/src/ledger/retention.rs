@@ -5,9 +5,9 @@ use remit_policy::ids::ChainId;
 
 use super::{
     ingest::{finish, take_open},
-    totals::{DAY, floor},
+    start_of_day,
 };
-use crate::{Control, Denial, ProjectId, Result, projects};
+use crate::{Control, Denial, ProjectId, Result, calls::leases, projects};
 
 /// Each transaction removes this many batches at most, so that it never holds up a live chain.
 const BATCHES_AT_ONCE: i64 = 2000;
@@ -18,7 +18,7 @@ pub async fn maintain(control: &Control, days: u32) -> Result<()> {
     let cutoff = control.now().checked_sub(kept).ok().filter(|_| days > 0);
     let cutoff =
         cutoff.ok_or_else(|| Denial::invalid("The ledger's retention is out of range."))?;
-    let cutoff = floor(cutoff.max(Timestamp::UNIX_EPOCH), DAY);
+    let cutoff = start_of_day(cutoff.max(Timestamp::UNIX_EPOCH));
     for project in projects::all(control).await? {
         abandon_dead_chains(control, project.id).await?;
         prune_batches(control, project.id, cutoff).await?;
@@ -88,6 +88,7 @@ async fn prune_derived(control: &Control, project: ProjectId, cutoff: Timestamp)
     for sql in [
         "DELETE FROM call_totals WHERE hour < $1",
         "DELETE FROM resource_totals WHERE day < $1",
+        "DELETE FROM replays WHERE created_at < $1",
         "DELETE FROM runs WHERE started_at < $1 AND last_call_at < $1",
         "DELETE FROM ledger_chains AS chain WHERE received_at < $1 AND pruned_batch = head_batch
              AND closed AND NOT EXISTS (SELECT FROM ledger_batches WHERE chain_id = chain.id)",
@@ -95,5 +96,6 @@ async fn prune_derived(control: &Control, project: ProjectId, cutoff: Timestamp)
     ] {
         tx.execute(sql, &[&cutoff]).await?;
     }
+    leases::forget_past_windows(&tx).await?;
     tx.commit().await
 }

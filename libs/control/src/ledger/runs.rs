@@ -13,10 +13,10 @@ use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
 use super::{
-    application, columns, read,
+    columns, read,
     row::{Row, json, name},
 };
-use crate::{Actor, Control, Denial, Error, Page, Paging, Result, Tx};
+use crate::{Actor, Control, Denial, Error, Page, Paging, Result, Tx, applications};
 
 /// A row of `runs`.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -190,7 +190,7 @@ pub async fn list(
     paging: &Paging,
 ) -> Result<Page<Run>> {
     let tx = read(control, actor.project).await?;
-    let application = application(&tx, filter.application.as_deref()).await?;
+    let application = applications::filter(&tx, filter.application.as_deref()).await?;
     let after = match paging.after()? {
         Some(id) => {
             Some(find(&tx, id).await?.ok_or_else(|| Denial::invalid("after: no such run"))?)

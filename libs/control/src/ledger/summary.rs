@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    application, read,
+    read,
     totals::{EVERY_APPLICATION, HOUR, floor},
 };
-use crate::{Actor, Control, Result, Tx};
+use crate::{Actor, Control, Result, Tx, applications};
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -53,7 +53,7 @@ pub async fn get(control: &Control, actor: &Actor, filter: &Filter) -> Result<Su
 }
 
 pub(crate) async fn load(tx: &Tx, filter: &Filter) -> Result<Summary> {
-    let application = application(tx, filter.application.as_deref()).await?;
+    let application = applications::filter(tx, filter.application.as_deref()).await?;
     // No call is this old or this new, and unlike the ends of time these can be rounded.
     let (earliest, latest) = (Timestamp::UNIX_EPOCH, floor(Timestamp::MAX, HOUR));
     let [since, until] = [filter.since.unwrap_or(earliest), filter.until.unwrap_or(latest)]

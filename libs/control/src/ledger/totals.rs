@@ -15,7 +15,6 @@ use crate::{Result, Tx};
 /// The totals of a whole project stand under this id.
 pub(super) const EVERY_APPLICATION: ApplicationId = ApplicationId(Uuid::nil());
 pub(super) const HOUR: i64 = 3600;
-pub(super) const DAY: i64 = 24 * HOUR;
 
 pub(super) async fn add(tx: &Tx, rows: &[Row]) -> Result<()> {
     add_calls(tx, rows).await?;
@@ -26,6 +25,10 @@ pub(super) async fn add(tx: &Tx, rows: &[Row]) -> Result<()> {
 /// The start of the hour or day, in UTC, that holds `at`.
 pub(super) fn floor(at: Timestamp, seconds: i64) -> Timestamp {
     Timestamp::from_second(at.as_second().div_euclid(seconds) * seconds).unwrap_or(at)
+}
+
+pub(crate) fn start_of_day(at: Timestamp) -> Timestamp {
+    floor(at, 24 * HOUR)
 }
 
 async fn add_calls(tx: &Tx, rows: &[Row]) -> Result<()> {
@@ -60,7 +63,8 @@ async fn add_resources(tx: &Tx, rows: &[Row]) -> Result<()> {
     for row in rows {
         let Some((application, environment)) = row.agent() else { continue };
         for used in &row.uses {
-            let key = (application, floor(row.at, DAY), (environment, row.upstream.as_str(), used));
+            let key =
+                (application, start_of_day(row.at), (environment, row.upstream.as_str(), used));
             sums.entry(key).or_default()[usize::from(row.refused.is_some())] += row.calls;
         }
     }

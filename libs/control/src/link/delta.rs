@@ -1,11 +1,15 @@
 //! The message that brings a sidecar up to date.
 
 use bytes::Bytes;
-use remit_policy::{digest::Digest, ids::ApplicationId, snapshot::Version};
+use remit_policy::{
+    digest::Digest,
+    ids::ApplicationId,
+    snapshot::{AgentId, Version},
+};
 use serde_json::json;
 
 use super::head;
-use crate::{Control, Result, sidecar_tokens::SidecarToken};
+use crate::{Control, Denial, Result, sidecar_tokens::SidecarToken};
 
 impl SidecarToken {
     /// Equal for tokens that see the same entries.
@@ -17,6 +21,17 @@ impl SidecarToken {
         let applications = self.applications.as_ref().zip(application);
         self.environments.as_ref().is_none_or(|names| names.iter().any(|name| name == environment))
             && applications.is_none_or(|(ids, id)| ids.contains(&id))
+    }
+
+    /// Refuses a sidecar that asks on behalf of an agent which it does not serve.
+    pub(crate) fn require(&self, agent: &AgentId) -> Result<(), Denial> {
+        if self.covers(&agent.environment, Some(agent.application)) {
+            return Ok(());
+        }
+        Err(Denial::forbidden(
+            "forbidden",
+            "This sidecar token does not cover that application there.",
+        ))
     }
 }
 

@@ -23,13 +23,18 @@ use crate::{Control, ProjectId, Result, SNAPSHOT_CHANNEL, Tx};
 
 /// Notified when a sidecar has acknowledged or listed something.
 const PROGRESS_CHANNEL: &str = "remit_progress";
+/// Notified when a person has decided on a single call.
+pub(crate) const DECISION_CHANNEL: &str = "remit_decision";
 /// A sidecar that has said nothing for this long is gone.
 const SILENCE: Duration = Duration::from_secs(3 * HEARTBEAT_SECONDS);
 
 /// What one process knows of the link.
 pub struct Hub {
     feeds: Mutex<HashMap<ProjectId, Arc<feed::Feed>>>,
-    pub(crate) progress: Notify,
+    progress: Notify,
+    pub(crate) decisions: Notify,
+    /// Calls that may wait here for a person. Any more are told at once to come back.
+    pub(crate) waiting: Semaphore,
     /// These two leave database connections for people when all sidecars come back at once.
     pub admitting: Semaphore,
     pub(crate) ingesting: Semaphore,
@@ -40,6 +45,8 @@ impl Default for Hub {
         Self {
             feeds: Mutex::default(),
             progress: Notify::new(),
+            decisions: Notify::new(),
+            waiting: Semaphore::new(500),
             admitting: Semaphore::new(4),
             ingesting: Semaphore::new(4),
         }
@@ -66,13 +73,15 @@ pub async fn listen(control: &Control) {
 
 async fn relay(control: &Control) -> Result<()> {
     let (client, mut connection) = control.dedicated().await?;
-    let listen = format!("LISTEN {SNAPSHOT_CHANNEL}; LISTEN {PROGRESS_CHANNEL}");
+    let listen =
+        format!("LISTEN {SNAPSHOT_CHANNEL}; LISTEN {PROGRESS_CHANNEL}; LISTEN {DECISION_CHANNEL}");
     let mut messages = stream::poll_fn(|context| connection.poll_message(context));
     let relay = async {
         while let Some(message) = messages.next().await {
             let AsyncMessage::Notification(note) = message? else { continue };
-            match note.payload().parse() {
-                Ok(project) if note.channel() == SNAPSHOT_CHANNEL => control.hub().wake(project),
+            match (note.channel(), note.payload().parse()) {
+                (SNAPSHOT_CHANNEL, Ok(project)) => control.hub().wake(project),
+                (DECISION_CHANNEL, _) => control.hub().decisions.notify_waiters(),
                 _ => control.hub().progress.notify_waiters(),
             }
         }
@@ -83,7 +92,7 @@ async fn relay(control: &Control) -> Result<()> {
 }
 
 /// Wakes whoever waits on a sidecar, in any process, when the transaction commits.
-pub(crate) async fn announce_progress(tx: &Tx) -> Result<()> {
+async fn announce_progress(tx: &Tx) -> Result<()> {
     tx.execute("SELECT pg_notify($1, '')", &[&PROGRESS_CHANNEL]).await.map(drop)
 }
 

@@ -4,12 +4,14 @@ use jiff::Timestamp;
 use remit_policy::{
     ids::{ApplicationId, SidecarId},
     snapshot::Version,
+    tier::Tier,
 };
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 use utoipa::ToSchema;
 
 use super::{SILENCE, head};
-use crate::{Actor, Control, Denial, Event, Page, Paging, Result, Role, Tx};
+use crate::{Actor, Control, Denial, Event, Page, Paging, Result, Role, Tx, tier_policy};
 
 /// SQL. A replica that dies cannot clear its connections, so they also lapse with [`SILENCE`].
 pub(super) const CONNECTED: &str = "(connection IS NOT NULL AND seen_at > now() - interval '15 s')";
@@ -45,8 +47,10 @@ pub struct Sidecar {
 }
 
 /// How long after its last heartbeat a sidecar may still decide some call.
-pub(super) async fn deciding_seconds(_: &Tx) -> Result<f64> {
-    Ok(4.0 * 3600.0 + SILENCE.as_secs_f64())
+pub(super) async fn deciding_seconds(tx: &Tx) -> Result<f64> {
+    let policy = tier_policy::load(tx).await?;
+    let longest = Tier::VARIANTS.iter().map(|&tier| policy.rule(tier).stale_after_seconds).max();
+    Ok(f64::from(longest.unwrap_or_default()) + SILENCE.as_secs_f64())
 }
 
 async fn select(tx: &Tx, rest: &str, id: Option<SidecarId>, limit: i64) -> Result<Vec<Sidecar>> {

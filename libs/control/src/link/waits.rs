@@ -21,7 +21,7 @@ const FIRST_TRY: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(100);
 
 /// Looks until `done`, or the deadline, and gives what it saw last.
-pub(crate) async fn watch<T, F: Future<Output = Result<T>>>(
+async fn watch<T, F: Future<Output = Result<T>>>(
     control: &Control,
     deadline: Instant,
     look: impl Fn() -> F,

@@ -2,7 +2,9 @@
 
 pub mod checkpoint;
 pub mod continuity;
+pub mod explain;
 pub mod export;
+pub mod gaps;
 pub mod learn;
 pub mod replay;
 pub mod runs;

@@ -6,11 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::runs::label;
+use super::explain::{explain, labels};
 use crate::{
     call::{Call, Resource},
-    decide::{Context, decide},
-    manifest::qualified,
+    decide::Context,
     refusal::Code,
     snapshot::{Agent, Holds, KnownUpstream, Scopes},
 };
@@ -34,7 +33,7 @@ pub struct Step {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-#[schema(as = ReplayAnswer)]
+#[schema(as = CallAnswer)]
 pub enum Answer {
     Allowed,
     NeedsApproval,
@@ -62,7 +61,7 @@ pub struct Change {
     pub calls: i64,
     pub was: Answer,
     pub now: Answer,
-    pub detail: Option<String>,
+    pub detail: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -161,7 +160,7 @@ impl<'a> Replay<'a> {
                 (Answer::Allowed, Answer::NeedsApproval) => Verdict::PolicyChanged,
                 _ => Verdict::Matched,
             };
-            findings.push((verdict, detail.clone().filter(|_| verdict != Verdict::Matched)));
+            findings.push((verdict, (verdict != Verdict::Matched).then(|| detail.clone())));
             if was == Answer::Denied && matches!(now, Answer::Allowed | Answer::NeedsApproval) {
                 self.note_passing(step, &run);
             }
@@ -188,9 +187,9 @@ impl<'a> Replay<'a> {
         self.cases.push(Case { run, stratum, verdict, reason, changes });
     }
 
-    fn answer(&self, step: &Step) -> (Answer, Option<String>) {
+    fn answer(&self, step: &Step) -> (Answer, String) {
         let Some(upstream) = self.upstreams.get(&step.upstream) else {
-            return (Answer::Denied, Some(format!("There is no upstream {}.", step.upstream)));
+            return (Answer::Denied, format!("There is no upstream {}.", step.upstream));
         };
         let context = Context {
             agent: self.candidate,
@@ -200,36 +199,10 @@ impl<'a> Replay<'a> {
             catalog: None,
             now: self.now,
         };
-        let arguments = Some(step.arguments.as_deref().unwrap_or("{}").into());
-        let call = Call { uses: step.uses.clone(), arguments, ..Call::default() };
-        match decide(&context, &call) {
-            Err(refusal) if refusal.code != Code::RuleDenied => {
-                (Answer::Denied, Some(refusal.message))
-            }
-            _ if self.lacks_arguments(step) => {
-                let reason = format!(
-                    "A rule needs the arguments of {}, which were not kept. Deploy with `record: {{arguments: true}}` first.",
-                    step.label()
-                );
-                (Answer::Unknown, Some(reason))
-            }
-            Err(refusal) => (Answer::Denied, Some(refusal.message)),
-            Ok(allowed) if allowed.needs_approval.is_some() => {
-                let reason = format!("{} would wait for a person's approval.", step.label());
-                (Answer::NeedsApproval, Some(reason))
-            }
-            Ok(_) => (Answer::Allowed, None),
-        }
-    }
-
-    fn lacks_arguments(&self, step: &Step) -> bool {
-        let tools = || step.uses.iter().filter_map(Resource::tool);
-        let mut rules = self.candidate.deployment.iter().flat_map(|d| &d.manifest.rules);
-        step.arguments.is_none()
-            && rules.any(|rule| {
-                !rule.when.is_constant()
-                    && tools().any(|tool| rule.tool.matches(&qualified(&step.upstream, tool)))
-            })
+        let arguments = step.arguments.as_deref().map(Into::into);
+        let explained =
+            explain(&context, &Call { uses: step.uses.clone(), arguments, ..Call::default() });
+        (explained.verdict, explained.detail)
     }
 
     fn note_passing(&mut self, step: &Step, run: &str) {
@@ -284,9 +257,7 @@ impl Step {
     }
 
     fn label(&self) -> String {
-        let labels: Vec<_> =
-            self.uses.iter().filter_map(|used| label(&self.upstream, used)).collect();
-        if labels.is_empty() { self.upstream.clone() } else { labels.join(", ") }
+        labels(&self.upstream, &self.uses)
     }
 }
 
@@ -364,6 +335,25 @@ mod tests {
         let passing =
             NewlyPassing { resource: "erp.GET /b".into(), calls: 1, runs: vec!["r4".into()] };
         assert_eq!(report.newly_passing, [passing]);
+    }
+
+    #[test]
+    fn rules_are_replayed_on_the_arguments_that_were_kept() {
+        let rule = |when, then| json!({"tool": "erp.POST /pay", "when": when, "then": then});
+        let rules = [rule("args.amount > 100", "approve"), rule("args.amount > 900", "deny")];
+        let replay = |amounts: &[Option<&str>]| {
+            let runs = amounts.iter().map(|&kept| (1, vec![step("POST /pay", None, kept)]));
+            replay(json!({"tools": ["*"], "rules": rules}), runs.collect())
+        };
+        let [small, large, huge] =
+            [r#"{"amount":5}"#, r#"{"amount":500}"#, r#"{"amount":5000}"#].map(Some);
+        let (all, some) = (replay(&[small, large, huge, None]), replay(&[small, large]));
+        use Verdict::*;
+        assert_eq!(verdicts(&all), [Matched, PolicyChanged, OutcomeChanged, Failed]);
+        assert_eq!(
+            (some.status, some.only_tightens(), all.only_tightens()),
+            (Status::Failed, true, false)
+        );
     }
 
     #[test]
