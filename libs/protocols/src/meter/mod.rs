@@ -178,14 +178,16 @@ impl Meter {
             (Framing::Frames(_), _) => {
                 frames::exception(bedrock_exception(status), &error(Envelope::Bedrock).to_string())
             }
+            // Its SDK hands an error event to the caller like any other, and carries on.
+            (_, Dialect::Interactions) => return None,
             (_, Dialect::Anthropic) => event(Some("error"), error(Envelope::Anthropic)),
             (_, Dialect::Gemini) => event(None, error(Envelope::Google)),
             // The flat fields are the documented event; the nested error is what makes SDKs raise.
-            (_, Dialect::Responses | Dialect::Interactions) => event(
+            (_, Dialect::Responses) => event(
                 Some("error"),
                 json!({
                     "type": "error",
-                    "event_type": "error",
+
                     "code": refusal.code,
                     "message": refusal.message,
                     "param": null,
