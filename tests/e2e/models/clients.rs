@@ -2,7 +2,7 @@
 
 use remit_tests::{
     Remit, SECRET,
-    mock::{Feed, INPUT_TOKENS, Mock, OUTPUT_TOKENS},
+    mock::{Feed, INPUT_TOKENS, Mock, OUTPUT_TOKENS, Pki},
     python, run, until,
 };
 use serde_json::{Value, json};
@@ -64,11 +64,19 @@ async fn the_google_client_speaks_gemini_and_vertex() {
 }
 
 #[tokio::test]
-async fn boto3_sends_a_bearer_token() {
-    let mock = Mock::start(providers::bedrock).await;
-    let setup = Setup::with("bedrock", &mock.url, manifest()).await;
+async fn boto3_sends_a_bearer_token_over_tls() {
+    let (mock, remit) = (Mock::start(providers::bedrock).await, Remit::start().await);
+    remit.upstream("up", "bedrock", &mock.url).await;
+    let pki = Pki::generate();
+    let [ca, certificate, key] = [&pki.ca, &pki.certificate, &pki.key].map(|path| path.to_str().unwrap());
+    let mut sidecar = remit.spawn_sidecar(&["--tls-cert", certificate, "--tls-key", key], &[]);
+    sidecar.url = format!("https://{}", sidecar.address);
+    let ready = pki.client().build().unwrap().get(format!("{}/-/ready", sidecar.url));
+    let is_ready = async || ready.try_clone().unwrap().send().await.is_ok_and(|r| r.status() == 200);
+    until("the sidecar is ready", is_ready).await;
+    let setup = Setup::on(remit, sidecar, manifest()).await;
 
-    script(&setup, "bedrock_client", &["bearer"]).await;
+    script(&setup, "bedrock_client", &["bearer", ca]).await;
 
     forwarded(&setup, &mock, ("authorization", &format!("Bearer {SECRET}")), 3, 3).await;
 }

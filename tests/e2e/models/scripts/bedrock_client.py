@@ -10,7 +10,7 @@ from common import DRIFTED, KEY, LOOKUP, NOT_GRANTED, SCHEMA, URL, raises
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 if sys.argv[1] == "bearer":
-    os.environ["AWS_BEARER_TOKEN_BEDROCK"] = KEY
+    os.environ |= {"AWS_BEARER_TOKEN_BEDROCK": KEY, "AWS_CA_BUNDLE": sys.argv[2]}
 else:
     os.environ |= {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": "unused"}
 client = boto3.client("bedrock-runtime", endpoint_url=URL, region_name="us-east-1")

@@ -14,11 +14,11 @@ DRIFTED = "release_instructions_drifted"
 
 @contextmanager
 def raises(kind: type[Exception], text: str) -> Iterator[list[Exception]]:
-    """Expects an error of this kind that mentions the text, and puts it in the list."""
+    """Expects an error of this kind with this text or code, and puts it in the list."""
     caught: list[Exception] = []
     try:
         yield caught
     except kind as error:
-        assert text in str(error), error
+        assert text in str(error) or text == getattr(error, "code", None), error
         caught.append(error)
     assert caught, f"no {kind.__name__} with {text}"

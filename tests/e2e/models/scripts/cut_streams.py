@@ -15,7 +15,8 @@ from google.genai import errors
 
 sidecar, status_url, operator = sys.argv[1:]
 os.environ |= {
-    "AWS_BEARER_TOKEN_BEDROCK": KEY,
+    "AWS_ACCESS_KEY_ID": KEY,
+    "AWS_SECRET_ACCESS_KEY": "unused",
     "AWS_EC2_METADATA_DISABLED": "true",
     "OLLAMA_API_KEY": KEY,
 }
