@@ -145,8 +145,7 @@ fn screen_header(request: &Request, name: &HeaderName, value: &HeaderValue) -> R
         | "x-method-override"
         | "x-original-url"
         | "x-original-uri"
-        | "x-rewrite-url"
-        | "x-goog-fieldmask" => Err(overriding("header", &header)),
+        | "x-rewrite-url" => Err(overriding("header", &header)),
         // Java's client offers h2c unasked, and carries on when the offer is ignored.
         "upgrade" if !is("h2c") => Err(Code::RouteNotSupported.because(
             "WebSocket and other upgrades are not supported: later frames could change the model, \

@@ -2,20 +2,22 @@
 
 use std::{borrow::Cow, collections::HashSet};
 
-use remit_policy::{call::Call, refusal::Refusal};
+use remit_policy::call::Call;
 use serde_json::Value;
 use url::form_urlencoded;
 
 use crate::{
     Reading, Reply, Request,
     head::overriding,
-    json::{self, Kind},
+    json::{self, Kind, Result},
     multipart,
     reading::route,
-    request::{FORM, invalid},
+    request::{FORM, invalid, quoted},
 };
 
-pub fn read(request: Request<'_>) -> Result<Reading<'_>, Refusal> {
+const MAX_ARGUMENTS: usize = 10_000;
+
+pub fn read(request: Request<'_>) -> Result<Reading<'_>> {
     if request.path.contains("%2f") || request.path.contains("%2F") {
         return Err(invalid("The path holds an escaped slash, which has no single reading."));
     }
@@ -26,69 +28,80 @@ pub fn read(request: Request<'_>) -> Result<Reading<'_>, Refusal> {
 /// The members of a JSON or form body and the query's parameters, as one object. It is `None` if
 /// they cannot be given that way, as for a file or a repeated parameter: such a call may pass, but
 /// not past a rule.
-fn arguments<'a>(request: &Request<'a>) -> Result<Option<Cow<'a, str>>, Refusal> {
-    let mut parameters: Vec<_> = request.parameters().collect();
-    let mut members = Vec::new();
-    let mut object = "{}";
-    let like_json = request.body.trim_ascii_start().starts_with(b"{");
-    if request.body.is_empty() {
-    } else if request.is_json() {
-        object = json::scan(request.body, |json| {
+fn arguments<'a>(request: &Request<'a>) -> Result<Option<Cow<'a, str>>> {
+    let mut names = Names::default();
+    let query = request.query.unwrap_or_default().as_bytes();
+    let mut parameters = names.form(query)?;
+    let object = match request.body {
+        [] => "{}",
+        body if request.is_json() => json::scan(body, |json| {
             json.span(|json| match json.kind() {
-                Kind::Object => json.members(|_, name| {
-                    members.push(name.to_owned());
-                    Ok(())
+                Kind::Object => json.members(|_, name| match names.add(name)? {
+                    true if request.parameters().any(|(other, _)| other == name) => {
+                        Err(invalid(format!(
+                            "{} is in both the query and the body. Send it once.",
+                            quoted(name)
+                        )))
+                    }
+                    _ => Ok(()),
                 }),
                 _ => Ok(()),
             })
-        })?;
-    } else if request.is(FORM) {
-        parameters.extend(form_urlencoded::parse(request.body));
-    } else if request.is(multipart::MEDIA_TYPE) {
-        let parts = multipart::parts(request)?;
-        return refuse_override(parts.iter().map(|part| part.name)).map(|()| None);
-    } else {
-        return Ok(None);
-    }
-
-    let names = || members.iter().map(String::as_str);
-    let names = || names().chain(parameters.iter().map(|(name, _)| &**name));
-    refuse_override(names())?;
-    if let Some((name, _)) = both(&members, &parameters) {
-        return Err(invalid(format!(
-            "{} is in both the query and the body. Send it once.",
-            crate::request::quoted(name)
-        )));
-    }
-    // Frameworks differ on repeats, on case, on brackets, and on whether a form may hold JSON.
-    let mut seen = HashSet::new();
-    let one_reading = names().all(|name| seen.insert(name.to_uppercase().to_lowercase()))
-        && !parameters.iter().any(|(name, _)| name.contains('['))
-        && (request.is_json() || !like_json);
-    Ok((one_reading && object.starts_with('{')).then(|| merged(object, &members, &parameters)))
+        })?,
+        // Some servers read JSON whatever it is called.
+        body if request.is(FORM) && !body.trim_ascii_start().starts_with(b"{") => {
+            parameters.extend(names.form(body)?);
+            "{}"
+        }
+        body if request.is(FORM) => return names.form(body).map(|_| None),
+        _ if request.is(multipart::MEDIA_TYPE) => {
+            let parts = multipart::parts(request)?;
+            return parts.iter().try_for_each(|part| names.add(part.name).map(drop)).map(|()| None);
+        }
+        _ => return Ok(None),
+    };
+    let members = object.strip_prefix('{').filter(|_| !names.ambiguous);
+    Ok(members.map(|members| {
+        if parameters.is_empty() {
+            return object.into();
+        }
+        let comma = if members.trim_start() == "}" { "" } else { "," };
+        ["{", &parameters.join(","), comma, members].concat().into()
+    }))
 }
 
-type Parameter<'a> = (Cow<'a, str>, Cow<'a, str>);
-
-fn both<'p>(members: &[String], parameters: &'p [Parameter]) -> Option<&'p Parameter<'p>> {
-    if members.is_empty() || parameters.is_empty() {
-        return None;
-    }
-    let members: HashSet<_> = members.iter().map(String::as_str).collect();
-    parameters.iter().find(|(name, _)| members.contains(&**name))
+/// The names of the arguments so far. Frameworks differ on repeats, on case, on brackets and on
+/// whether `;` ends a parameter.
+#[derive(Default)]
+struct Names {
+    folded: HashSet<String>,
+    count: usize,
+    ambiguous: bool,
 }
 
-fn refuse_override<'n>(mut names: impl Iterator<Item = &'n str>) -> Result<(), Refusal> {
-    let found = names.find(|name| name.eq_ignore_ascii_case("_method"));
-    found.map_or(Ok(()), |name| Err(overriding("field", name)))
-}
-
-fn merged<'a>(object: &'a str, members: &[String], parameters: &[Parameter]) -> Cow<'a, str> {
-    if parameters.is_empty() {
-        return object.into();
+impl Names {
+    /// Says whether one like it came before.
+    fn add(&mut self, name: &str) -> Result<bool> {
+        self.count += 1;
+        if self.count > MAX_ARGUMENTS {
+            return Err(invalid("The request has more than 10000 arguments."));
+        }
+        if name.eq_ignore_ascii_case("_method") {
+            return Err(overriding("field", name));
+        }
+        let repeated = !self.folded.insert(name.to_uppercase().to_lowercase());
+        self.ambiguous |= repeated;
+        Ok(repeated)
     }
-    let text = |text: &str| Value::from(text).to_string();
-    let added = parameters.iter().map(|(name, value)| [text(name), text(value)].join(":"));
-    let added = added.collect::<Vec<_>>().join(",");
-    ["{", &added, if members.is_empty() { "" } else { "," }, &object[1..]].concat().into()
+
+    /// Adds a query's or a form's parameters, and gives each as a member of a JSON object.
+    fn form(&mut self, encoded: &[u8]) -> Result<Vec<String>> {
+        self.ambiguous |= encoded.contains(&b';');
+        let member = |(name, value): (Cow<str>, Cow<str>)| {
+            self.add(&name)?;
+            self.ambiguous |= name.contains('[');
+            Ok(format!("{}:{}", Value::from(name), Value::from(value)))
+        };
+        form_urlencoded::parse(encoded).map(member).collect()
+    }
 }

@@ -68,11 +68,13 @@ async fn boto3_sends_a_bearer_token_over_tls() {
     let (mock, remit) = (Mock::start(providers::bedrock).await, Remit::start().await);
     remit.upstream("up", "bedrock", &mock.url).await;
     let pki = Pki::generate();
-    let [ca, certificate, key] = [&pki.ca, &pki.certificate, &pki.key].map(|path| path.to_str().unwrap());
+    let [ca, certificate, key] =
+        [&pki.ca, &pki.certificate, &pki.key].map(|path| path.to_str().unwrap());
     let mut sidecar = remit.spawn_sidecar(&["--tls-cert", certificate, "--tls-key", key], &[]);
     sidecar.url = format!("https://{}", sidecar.address);
     let ready = pki.client().build().unwrap().get(format!("{}/-/ready", sidecar.url));
-    let is_ready = async || ready.try_clone().unwrap().send().await.is_ok_and(|r| r.status() == 200);
+    let is_ready =
+        async || ready.try_clone().unwrap().send().await.is_ok_and(|r| r.status() == 200);
     until("the sidecar is ready", is_ready).await;
     let setup = Setup::on(remit, sidecar, manifest()).await;
 

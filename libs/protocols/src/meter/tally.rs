@@ -9,6 +9,8 @@ use crate::json::{Kind, Result, Scanner, scan_str};
 pub(super) struct Tally {
     /// OpenAI's count of input, which already includes cached tokens.
     prompt: Option<u64>,
+    /// Some compatible servers count reasoning only here.
+    total: u64,
     input: Option<u64>,
     cache_read: u64,
     cache_write: u64,
@@ -25,10 +27,11 @@ impl Tally {
     pub fn totals(&self) -> (Option<u64>, Option<u64>) {
         let extras = [self.cache_read, self.cache_write, self.tool_input];
         let input = self.input.map(|input| extras.into_iter().fold(input, u64::saturating_add));
+        let beyond_prompt = self.prompt.map_or(0, |prompt| self.total.saturating_sub(prompt));
         let output = [self.output, self.thoughts].into_iter().flatten().reduce(u64::saturating_add);
         (
             self.prompt.or(input).map(|input| input.max(self.iterations.0)),
-            output.map(|output| output.max(self.iterations.1)),
+            output.map(|output| output.max(self.iterations.1).max(beyond_prompt)),
         )
     }
 
@@ -97,6 +100,7 @@ impl Tally {
     fn set(&mut self, name: &str, count: u64) {
         match name {
             "prompt_tokens" => self.prompt = Some(count),
+            "total_tokens" => self.total = count,
             "input_tokens" | "inputTokens" | "inputTokenCount" | "promptTokenCount"
             | "total_input_tokens" => self.input = Some(count),
             "cache_read_input_tokens" | "cacheReadInputTokens" | "cacheReadInputTokenCount" => {

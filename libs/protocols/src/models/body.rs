@@ -18,8 +18,8 @@ const FIELDS: &[&str] = &[
     "tools", "functions", "toolConfig", "mcp_servers", "container", "plugins", "data_sources",
     "web_search_options", "search_parameters", "multi_agent",
     // Output.
-    "max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of", "options",
-    "inferenceConfig",
+    "max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict", "n", "best_of",
+    "options", "inferenceConfig",
     // More of the same.
     "extra_body", "additionalModelRequestFields",
     // A gateway's own routing.
@@ -83,7 +83,9 @@ fn field<'a>(found: &mut Found<'a>, json: &mut Scanner<'a>, name: &'static str) 
         "web_search_options" | "search_parameters" => found.plugin("web_search"),
         "multi_agent" => found.plugin(name),
 
-        "max_tokens" | "max_completion_tokens" | "max_output_tokens" => found.cap(json),
+        "max_tokens" | "max_completion_tokens" | "max_output_tokens" | "n_predict" => {
+            found.cap(json)
+        }
         "n" | "best_of" => found.choices(json),
         "options" | "inferenceConfig" => {
             json.fields(&["num_predict", "maxTokens"], |json, _| found.cap(json))
@@ -102,7 +104,7 @@ fn hide(found: &mut Found, field: &'static str) -> Result {
 /// Settings that may name a second model.
 pub(super) fn helper_model<'a>(found: &mut Found<'a>, json: &mut Scanner<'a>) -> Result {
     match json.kind() {
-        Kind::String => Ok(()),
+        Kind::String | Kind::Bool => Ok(()),
         _ => json.fields(&["model"], |json, _| found.model(json.string()?)),
     }
 }

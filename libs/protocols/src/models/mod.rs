@@ -79,7 +79,7 @@ impl<'a> Run<'a> {
 }
 
 pub fn read(protocol: Protocol, request: Request<'_>) -> Result<Reading<'_>> {
-    screen_query(&request)?;
+    screen_head(&request)?;
     let segments: Vec<_> = request.path.split('/').filter(|part| !part.is_empty()).collect();
     let (method, path) = (request.method.as_str(), unmounted(&segments));
     let own = match protocol {
@@ -116,7 +116,11 @@ pub fn is_version(segment: &str) -> bool {
     matches!(segment.as_bytes(), [b'v', b'0'..=b'9', ..])
 }
 
-fn screen_query(request: &Request) -> Result {
+/// What would choose another model or account, or hide the usage, on a model API alone.
+fn screen_head(request: &Request) -> Result {
+    if request.headers.contains_key("x-goog-fieldmask") {
+        return Err(head::overriding("header", "x-goog-fieldmask"));
+    }
     for (name, value) in request.parameters() {
         let overrides = ["model", "fields", "callback", "access_token", "userProject"];
         if name.starts_with('$')

@@ -1,10 +1,11 @@
 //! A provider's routes that are not a call to a model, such as files and stored responses.
 
-use remit_policy::{refusal::Code, upstream::Protocol};
+use http::Method;
+use remit_policy::{call::Resource, refusal::Code, upstream::Protocol};
 
 use super::{Found, body, openai};
 use crate::{
-    Reading, Reply, Request,
+    Dialect, Reading, Reply, Request,
     json::{self, Result},
     multipart,
     reading::{route, unescape},
@@ -25,7 +26,7 @@ const UNCHECKED: &[&str] = &[
     "batches", "batchpredictionjobs", "assistants", "threads", "agents", "sessions", "deployments",
     "evals", "fine_tuning", "tuningjobs", "tunedmodels", "reasoningengines", "triggers", "vaults",
     "webhooks", "webhook_endpoints", "tunnels", "pull", "push", "create", "copy", "delete", "blobs",
-    "experimental",
+    "experimental", "endpoints",
 ];
 
 pub(super) fn read<'a>(
@@ -55,7 +56,8 @@ pub(super) fn read<'a>(
     }
     // A route that Remit does not know may still name a model.
     for (word, next) in words.iter().zip(path.iter().skip(1)) {
-        if matches!(&**word, "model" | "models" | "engines") {
+        let is_deployment = protocol == Protocol::Azure && word == "deployments";
+        if is_deployment || matches!(&**word, "model" | "models" | "engines") {
             let id = next.rsplit_once(':').filter(|_| protocol == Protocol::Gemini);
             found.model(unescape(id.map_or(*next, |(id, _)| id)))?;
         }
@@ -67,7 +69,13 @@ pub(super) fn read<'a>(
         super::screen_media_type(request)?;
         json::scan(request.body, |json| body::read(&mut found, json))?;
     }
-    let mut call = found.into_call();
+    let (max_output_tokens, mut call) = (found.max_output_tokens(), found.into_call());
     call.uses.insert(0, route(request)?);
-    Ok(Reading { call, reply: Reply::Opaque, max_output_tokens: Some(0) })
+    // Posting to a model may spend tokens, by whatever route.
+    let names_model = call.uses.iter().any(|used| matches!(used, Resource::Model(_)));
+    Ok(if names_model && request.method == Method::POST {
+        Reading { call, reply: Reply::Metered(Dialect::OpenAi), max_output_tokens }
+    } else {
+        Reading { call, reply: Reply::Opaque, max_output_tokens: Some(0) }
+    })
 }

@@ -31,7 +31,7 @@ pub(super) fn update<'a>(found: &mut Found<'a>, json: &mut Scanner<'a>) -> Resul
 
 pub(super) fn tool<'a>(found: &mut Found<'a>, json: &mut Scanner<'a>) -> Result {
     let (mut kind, mut named, mut wraps_function) = (None, false, false);
-    let (mut local, mut has_server, mut is_marker) = (None, false, false);
+    let (mut local, mut has_server, mut is_marker, mut is_group) = (None, false, false, false);
     let definition = json.span(|json| {
         json.fields(FIELDS, |json, name| {
             match name {
@@ -49,11 +49,15 @@ pub(super) fn tool<'a>(found: &mut Found<'a>, json: &mut Scanner<'a>) -> Result 
                 _ => {}
             }
             has_server |= matches!(name, "server_url" | "url" | "connector_id" | "tunnel_id");
+            is_group |= name == "tools";
             is_marker |= matches!(name, "systemTool" | "cachePoint");
             Ok(())
         })
     })?;
     let hosted = match kind.as_deref() {
+        None | Some("function") if !named && is_group => {
+            return Err(unreadable("tools", "a group of them has no name"));
+        }
         None | Some("function") if !named && !wraps_function => {
             // Gateways pass on tools in Gemini's form, where each key names one.
             return if is_marker {

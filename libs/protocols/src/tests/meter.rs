@@ -37,6 +37,7 @@ fn replies() -> Vec<(Dialect, &'static str, Vec<u8>)> {
         (Gemini, EVENTS, "data: {'usageMetadata':{'promptTokenCount':9,'thoughtsTokenCount':50}}\r\n\r\ndata: {'usageMetadata':{'promptTokenCount':9,'toolUsePromptTokenCount':2,'candidatesTokenCount':7}}\r\n\r\ndata: {'a':[{'usageMetadata':{'promptTokenCount':0}}]}\r\n\r\n"),
         (Gemini, PLAIN, "[{'usageMetadata':{'promptTokenCount':11}}\n,\r\n{'usageMetadata':{'promptTokenCount':11,'candidatesTokenCount':4,'thoughtsTokenCount':3}}]"),
         (Interactions, EVENTS, "data: {'interaction':{'usage':{'total_input_tokens':11,'total_output_tokens':4,'total_thought_tokens':3}}}\n\n"),
+        (OpenAi, PLAIN, "{'usage':{'prompt_tokens':11,'completion_tokens':2,'total_tokens':18}}"),
         (Bedrock, PLAIN, "{'usage':{'inputTokens':1,'cacheReadInputTokens':10,'outputTokens':7}}"),
         (Ollama, LINES, "{'message':{'content':'a'},'done':false}\n{'done':true,'context':[1,2],'prompt_eval_count':11,'eval_count':7}\n"),
         (Ollama, PLAIN, "{'message':{'tool_calls':[{'eval_count':0}]},'prompt_eval_count':11,'eval_count':7}"),

@@ -26,6 +26,8 @@ fn arguments_join_the_body_and_the_query_when_they_have_one_reading() {
         ("", json, "{\"_method\":\"DELETE\"}", "invalid_request"),
         ("?n=1&n=2", json, "", "unreadable"),
         ("?n[]=1", json, "", "unreadable"),
+        ("?a=1;n=2", json, "", "unreadable"),
+        ("", form, &"a&".repeat(10_001), "invalid_request"),
         ("", json, "{\"n\":1,\"N\":2}", "unreadable"),
         ("", json, "[1]", "unreadable"),
         ("", form, "{\"n\":1}", "unreadable"),

@@ -33,8 +33,12 @@ reason = "is suspended: A drill"
 calls = [
     (lambda: gpt.chat.completions.create(**chat), openai.APIError, reason),
     (lambda: gpt.responses.create(**ask), openai.APIError, reason),
-    (lambda: claude.messages.create(**chat, max_tokens=9), anthropic.APIStatusError, code),
-    (lambda: gemini.models.generate_content_stream(model="m1", contents="hi"), errors.APIError, code),
+    (lambda: claude.messages.create(**chat, max_tokens=9), anthropic.APIStatusError, reason),
+    (
+        lambda: gemini.models.generate_content_stream(model="m1", contents="hi"),
+        errors.APIError,
+        code,
+    ),
     # No event makes this client raise, so its connection is broken instead.
     (lambda: gemini.interactions.create(**ask), Exception, "closed connection"),
     (lambda: bedrock.converse_stream(modelId="m1")["stream"], EventStreamError, code),
