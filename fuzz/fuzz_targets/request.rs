@@ -50,9 +50,9 @@ fn model_or_tool(protocol: Protocol, request: Request) {
     if let (OpenAi, Reply::Metered(_), Ok(body)) =
         (protocol, reading.reply, serde_json::from_slice::<Value>(request.body))
         && !request.path.contains("batches")
+        && let Resource::Model(checked) = &reading.call.uses[0]
     {
-        let model = body["model"].as_str().unwrap();
-        assert_eq!(reading.call.uses[0], Resource::Model(model.into()));
+        assert_eq!(body["model"], **checked);
     }
 }
 

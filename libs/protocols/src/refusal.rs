@@ -185,7 +185,7 @@ fn coded_message(refusal: &Refusal) -> String {
     format!("{}: {}", refusal.code, refusal.message)
 }
 
-pub(crate) fn bedrock_exception(status: StatusCode) -> &'static str {
+fn bedrock_exception(status: StatusCode) -> &'static str {
     match status.as_u16() {
         401 | 403 | 409 => "AccessDeniedException",
         404 => "ResourceNotFoundException",

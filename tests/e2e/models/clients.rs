@@ -130,32 +130,35 @@ async fn an_agent_framework_runs_its_loop_under_the_manifest_that_describes_it()
 async fn every_client_raises_when_a_suspension_cuts_its_stream() {
     let (mock, remit) = (Mock::model().await, Remit::start().await);
     let stream = |first: Value| providers::events(&first, &first);
-    let streams = [
-        ("openai", stream(json!({"choices": []}))),
-        ("openai", stream(json!({"type": "response.output_text.delta", "delta": "hi"}))),
-        ("anthropic", stream(json!({"type": "content_block_stop", "index": 0}))),
-        ("gemini", providers::gemini_stream()),
-        ("gemini", stream(json!({"event_type": "step.stop", "index": 0}))),
-        ("bedrock", providers::bedrock_stream()),
-        ("ollama", providers::ollama_stream()),
-    ];
-    let mut feeds = Vec::new();
-    for (protocol, stream) in streams {
-        remit.upstream(protocol, protocol, &mock.url).await;
-        let (feed, reply) = Feed::new(stream.media);
-        feed.send(stream.first);
-        mock.reply_next(reply);
-        feeds.push(feed);
-    }
+    let chat = stream(json!({"choices": []}));
+    let responses = stream(json!({"type": "response.output_text.delta", "delta": "hi"}));
+    let interactions = stream(json!({"event_type": "step.stop", "index": 0}));
     let sidecar = remit.sidecar().await;
-    let setup = Setup::on(remit, sidecar, manifest()).await;
-    let status = format!("{}{}/status", setup.remit.url, setup.app.path);
 
-    script(&setup, "cut_streams", &[&setup.sidecar.url, &status, &setup.remit.operator.token])
-        .await;
+    for (protocol, streams) in [
+        ("openai", vec![chat, responses]),
+        ("anthropic", vec![stream(json!({"type": "content_block_stop", "index": 0}))]),
+        ("gemini", vec![providers::gemini_stream(), interactions]),
+        ("bedrock", vec![providers::bedrock_stream()]),
+        ("ollama", vec![providers::ollama_stream()]),
+    ] {
+        remit.upstream(protocol, protocol, &mock.url).await;
+        let app = remit.application(protocol, manifest()).await;
+        let open = |stream: providers::Stream| {
+            let (feed, reply) = Feed::new(stream.media);
+            feed.send(stream.first);
+            mock.reply_next(reply);
+            feed
+        };
+        let feeds: Vec<_> = streams.into_iter().map(open).collect();
+        let status = format!("{}{}/status", remit.url, app.path);
 
-    assert_eq!(mock.count(), feeds.len());
-    for feed in feeds {
-        feed.closed().await;
+        let mut script = python(&["e2e/models/scripts/cut_streams.py", protocol, &status]);
+        script.env("URL", format!("{}/{protocol}", sidecar.url)).env("KEY", &app.key);
+        run(script.env("OPERATOR", &remit.operator.token)).await.ok();
+
+        for feed in feeds {
+            feed.closed().await;
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! of it all. Usage comes in the last frame, so only that one is kept.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use http::StatusCode;
 
 use super::{Dialect, sieve::Sieve, tally::Tally};
 use crate::json;
@@ -66,13 +67,17 @@ impl Frames {
     }
 }
 
-/// A frame that makes an AWS SDK raise this exception.
-pub(super) fn exception(name: &str, payload: &str) -> Vec<u8> {
-    // In a stream, the names of exceptions start in lower case.
-    let name = name[..1].to_ascii_lowercase() + &name[1..];
+/// A frame that makes an AWS SDK raise an exception.
+pub(super) fn exception(status: StatusCode, payload: &str) -> Vec<u8> {
+    // SDKs drop the message of any exception that the stream does not declare, access denied included.
+    let name = match status.as_u16() {
+        429 => "throttlingException",
+        500.. => "serviceUnavailableException",
+        _ => "validationException",
+    };
     let headers = [
         (":message-type", "exception"),
-        (":exception-type", &name),
+        (":exception-type", name),
         (":content-type", "application/json"),
     ];
     frame(&headers, payload.as_bytes())

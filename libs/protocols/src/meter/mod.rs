@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use sieve::Sieve;
 
 use crate::{
-    refusal::{Envelope, bedrock_exception, status},
+    refusal::{Envelope, status},
     request::media_type,
     sse::{self, Boundaries},
 };
@@ -176,7 +176,7 @@ impl Meter {
             (Framing::Json | Framing::Media, _) => return None,
             (Framing::Lines, _) => format!("{}\n", error(Envelope::Ollama)).into_bytes(),
             (Framing::Frames(_), _) => {
-                frames::exception(bedrock_exception(status), &error(Envelope::Bedrock).to_string())
+                frames::exception(status, &error(Envelope::Bedrock).to_string())
             }
             // Its SDK hands an error event to the caller like any other, and carries on.
             (_, Dialect::Interactions) => return None,

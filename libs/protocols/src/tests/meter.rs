@@ -122,7 +122,7 @@ fn a_stream_is_interrupted_only_between_events() {
     assert_eq!(ending(OpenAi, EVENTS, b"data: {}\n"), None);
     assert_eq!(ending(OpenAi, PLAIN, b""), None);
     let frame = aws_frame(&[], b"{}");
-    assert!(ending(Bedrock, FRAMES, &frame).unwrap().contains("accessDeniedException"));
+    assert!(ending(Bedrock, FRAMES, &frame).unwrap().contains("validationException"));
     assert_eq!(ending(Bedrock, FRAMES, &frame[..5]), None);
 }
 

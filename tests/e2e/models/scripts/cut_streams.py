@@ -1,62 +1,66 @@
-"""Opens a stream with each client, suspends the agent, and expects each client to raise."""
+"""Opens each kind of stream with one client, suspends the agent, and expects each to raise."""
 
 import os
 import sys
+from collections.abc import Iterable
 
-import anthropic
-import boto3
 import httpx
-import ollama
-import openai
-from botocore.exceptions import EventStreamError
-from common import KEY, raises
-from google import genai
-from google.genai import errors
+from common import KEY, URL, raises
 
-sidecar, status_url, operator = sys.argv[1:]
-os.environ |= {
-    "AWS_ACCESS_KEY_ID": KEY,
-    "AWS_SECRET_ACCESS_KEY": "unused",
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "OLLAMA_API_KEY": KEY,
-}
-gpt = openai.OpenAI(base_url=f"{sidecar}/openai/v1", api_key=KEY)
-claude = anthropic.Anthropic(base_url=f"{sidecar}/anthropic", api_key=KEY)
-gemini = genai.Client(api_key=KEY, http_options={"base_url": f"{sidecar}/gemini"})
-bedrock = boto3.client("bedrock-runtime", "us-east-1", endpoint_url=f"{sidecar}/bedrock")
-llama = ollama.Client(f"{sidecar}/ollama")
+protocol, status_url = sys.argv[1:]
 chat = {"model": "m1", "messages": [], "stream": True}
 ask = {"model": "m1", "input": "hi", "stream": True}
-code = "application_suspended"
-reason = "is suspended: A drill"
-
-calls = [
-    (lambda: gpt.chat.completions.create(**chat), openai.APIError, reason),
-    (lambda: gpt.responses.create(**ask), openai.APIError, reason),
-    (lambda: claude.messages.create(**chat, max_tokens=9), anthropic.APIStatusError, reason),
-    (
-        lambda: gemini.models.generate_content_stream(model="m1", contents="hi"),
-        errors.APIError,
-        code,
-    ),
-    # No event makes this client raise, so its connection is broken instead.
-    (lambda: gemini.interactions.create(**ask), Exception, "closed connection"),
-    (lambda: bedrock.converse_stream(modelId="m1")["stream"], EventStreamError, code),
-    (lambda: llama.chat(**chat), ollama.ResponseError, code),
-]
 streams = []
-for call, kind, text in calls:
-    stream = iter(call())
-    next(stream)
-    streams.append((stream, kind, text))
+
+
+def begin(stream: Iterable[object], error: type[Exception], text: str = "A drill") -> None:
+    events = iter(stream)
+    next(events)
+    streams.append((events, error, text))
+
+
+# Each client is imported only where it is used, since that takes seconds.
+match protocol:
+    case "openai":
+        import openai
+
+        client = openai.OpenAI(base_url=f"{URL}/v1", api_key=KEY)
+        begin(client.chat.completions.create(**chat), openai.APIError)
+        begin(client.responses.create(**ask), openai.APIError)
+    case "anthropic":
+        import anthropic
+
+        client = anthropic.Anthropic(base_url=URL, api_key=KEY)
+        begin(client.messages.create(**chat, max_tokens=9), anthropic.APIStatusError)
+    case "gemini":
+        from google.genai import Client, errors
+
+        client = Client(api_key=KEY, http_options={"base_url": URL})
+        begin(client.models.generate_content_stream(model="m1", contents="hi"), errors.APIError)
+        # No event makes this API raise, so its connection is broken instead.
+        begin(client.interactions.create(**ask), Exception, "closed connection")
+    case "bedrock":
+        import boto3
+        from botocore.exceptions import EventStreamError
+
+        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+        session = boto3.Session(KEY, "unused", region_name="us-east-1")
+        client = session.client("bedrock-runtime", endpoint_url=URL)
+        begin(client.converse_stream(modelId="m1")["stream"], EventStreamError)
+    case "ollama":
+        import ollama
+
+        os.environ["OLLAMA_API_KEY"] = KEY
+        begin(ollama.Client(URL).chat(**chat), ollama.ResponseError)
 
 httpx.post(
     status_url,
     json={"status": "suspended", "reason": "A drill"},
-    headers={"authorization": f"Bearer {operator}"},
+    headers={"authorization": f"Bearer {os.environ['OPERATOR']}"},
     timeout=90,
 ).raise_for_status()
 
-for stream, kind, text in streams:
-    with raises(kind, text):
-        list(stream)
+assert streams
+for events, error, text in streams:
+    with raises(error, text):
+        list(events)
