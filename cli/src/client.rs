@@ -53,14 +53,12 @@ impl Connection {
         if let (Some(url), Some(token)) = (&self.url, &self.token) {
             return Client::new(url.clone(), token.clone());
         }
-        let session = self.session();
         // The local tokens go to the local admin only.
-        if let Some(url) = &self.url
-            && !session.as_ref().is_ok_and(|session| session.is_at(url))
-        {
+        if let Some(url) = self.url.as_ref().filter(|_| !self.is_for_dev()) {
             bail!("no token for {url}: set REMIT_TOKEN");
         }
-        let session = session.context("set REMIT_URL and REMIT_TOKEN, or start `remit dev`")?;
+        let session =
+            self.session().context("set REMIT_URL and REMIT_TOKEN, or start `remit dev`")?;
         let token = match &self.token {
             Some(token) => token,
             None => session.token(self.role.as_deref().unwrap_or(role))?,
@@ -68,7 +66,17 @@ impl Connection {
         Client::new(session.admin_url.parse()?, token.into())
     }
 
-    pub fn session(&self) -> Result<Session> {
+    /// The running `remit dev`, if that is what commands go to.
+    pub fn dev(&self) -> Option<Session> {
+        self.session().ok().filter(|session| self.url.as_ref().is_none_or(|url| session.is_at(url)))
+    }
+
+    /// Whether commands go to `remit dev`, now or once it runs.
+    pub fn is_for_dev(&self) -> bool {
+        self.url.is_none() || self.dev().is_some()
+    }
+
+    fn session(&self) -> Result<Session> {
         Session::read(&self.folder.path()?)
     }
 }
@@ -119,6 +127,31 @@ impl Client {
         self.json(self.request(Method::GET, path)).await
     }
 
+    /// `None` if admin has no such thing.
+    pub async fn find(&self, path: &str) -> Result<Option<Value>> {
+        let is_absent = |problem: &Problem| {
+            problem.status == StatusCode::NOT_FOUND && problem.body["code"].is_string()
+        };
+        match self.get(path).await {
+            Err(error) if Problem::of(&error).is_some_and(is_absent) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// The items of every page of a list.
+    pub async fn all(&self, path: &str) -> Result<Vec<Value>> {
+        let (mut items, mut after) = (Vec::new(), None::<String>);
+        loop {
+            let page = self.request(Method::GET, path).query(&[("after", after)]);
+            let mut page: Value = self.json(page).await?;
+            items.extend(page["items"].as_array_mut().map(std::mem::take).unwrap_or_default());
+            after = page["next"].as_str().map(String::from);
+            if after.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: impl Serialize) -> Result<T> {
         self.json(self.request(Method::POST, path).json(&body)).await
     }
@@ -157,6 +190,12 @@ pub fn segment(name: &str) -> impl fmt::Display {
 pub struct Problem {
     pub status: StatusCode,
     pub body: Value,
+}
+
+impl Problem {
+    pub fn of(error: &anyhow::Error) -> Option<&Self> {
+        error.downcast_ref()
+    }
 }
 
 impl std::error::Error for Problem {}

@@ -1,16 +1,21 @@
 //! The one binary: the three servers, a local stack, and the client commands.
 
 mod client;
+mod demo;
 mod dev;
+mod document;
 mod evidence;
 mod logging;
+mod operations;
 mod output;
+mod project;
 mod suites;
 
-use std::{io, process::ExitCode};
+use std::{env, fmt, io, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use operations::Operations;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -29,6 +34,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch Remit govern a sample agent. Needs no account or key
+    Demo,
+    /// Run the whole of Remit on this machine, with a private PostgreSQL
+    Dev(dev::Args),
+    #[command(flatten)]
+    Project(project::Command),
     /// Run the admin service: the API and the link to sidecars
     Admin(remit_admin::Args),
     /// Run a sidecar, which checks and forwards an agent's calls
@@ -37,30 +48,70 @@ enum Command {
     Evidence(evidence::Command),
     #[command(flatten)]
     Suites(suites::Command),
+    /// Print the script that completes these commands in a shell
+    #[command(alias = "completion")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Ends a command with this code, and no more words than it has printed.
+#[derive(Debug)]
+struct Exit(u8);
+
+impl std::error::Error for Exit {}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "exit code {}", self.0)
+    }
 }
 
 fn main() -> ExitCode {
     // Before anything builds a TLS configuration. It fails only if one is installed already.
     #[expect(deprecated, reason = "pingora is built on ring")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    match run(Cli::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if reader_left(&error) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    let Err(error) = run() else { return ExitCode::SUCCESS };
+    if let Some(Exit(code)) = error.downcast_ref() {
+        return ExitCode::from(*code);
     }
+    if reader_left(&error) {
+        // What a shell reports for SIGPIPE.
+        return ExitCode::from(141);
+    }
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
 }
 
-fn run(cli: Cli) -> Result<()> {
-    cli.logging.start()?;
-    match cli.command {
+fn run() -> Result<()> {
+    // Servers start sooner, and smaller, without the commands for the API.
+    let serves = env::args_os()
+        .nth(1)
+        .is_some_and(|first| ["proxy", "admin", "worker"].iter().any(|name| first == *name));
+    let mut operations = if serves { Operations::none() } else { Operations::of(&api()?) };
+    let mut root = operations.extend(Cli::command());
+    let matches = root.get_matches_mut();
+    logging::Args::from_arg_matches(&matches)?.start()?;
+    if let Some((operation, matches)) = operations.chosen(&matches) {
+        return client(operation.run(matches));
+    }
+    match Cli::from_arg_matches(&matches)?.command {
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut root, "remit", &mut script);
+            output::line(String::from_utf8(script)?)
+        }
+        Command::Project(command) => client(project::run(command)),
+        Command::Demo => service(demo::run),
+        Command::Dev(args) => service(|stop| dev::run(args, stop)),
         Command::Admin(args) => service(|stop| remit_admin::run(args, stop)),
         Command::Proxy(args) => remit_proxy::run(*args),
         Command::Evidence(command) => client(evidence::run(command)),
         Command::Suites(command) => client(suites::run(command)),
     }
+}
+
+/// The admin API's OpenAPI description.
+fn api() -> Result<serde_json::Value> {
+    Ok(serde_json::to_value(remit_admin::openapi())?)
 }
 
 /// Runs a service, which should wind down when SIGINT or SIGTERM cancels its token.

@@ -7,6 +7,13 @@ use serde::Serialize;
 use serde_json::Value;
 use tabwriter::TabWriter;
 
+const MAX_COLUMNS: usize = 8;
+/// In the order in which a table shows them.
+const WELL_KNOWN: &str = "name at sequence application version revision environment upstream resource \
+    verdict code action actor outcome protocol url min_tier kind roles target tier state status stage \
+    certification run end_state calls id passed author reason expires_at revoked_at lifted_at last_seen_at \
+    created_by created_at";
+
 #[derive(Clone, Copy, clap::Args)]
 pub struct Output {
     /// Print JSON instead of a table
@@ -16,7 +23,7 @@ pub struct Output {
 
 impl Output {
     /// Prints a list (or `{items}`) as a table, and anything else as one field a line.
-    /// `columns` are field names, dotted when nested; none means every plain field.
+    /// `columns` are field names, dotted when nested; none means the most telling.
     pub fn print(self, value: &impl Serialize, columns: &[&str]) -> Result<()> {
         if self.json {
             return line(serde_json::to_string_pretty(value)?);
@@ -55,15 +62,27 @@ fn visible(text: &str) -> String {
 }
 
 fn table(rows: &[Value], columns: &[&str]) -> String {
-    let first = rows[0].as_object().into_iter().flatten();
-    let plain: Vec<_> =
-        first.filter(|(_, value)| !is_nested(value)).map(|(name, _)| name.as_str()).collect();
-    let columns = if columns.is_empty() { &plain } else { columns };
+    let columns = if columns.is_empty() { &telling_columns(rows) } else { columns };
     let header: Vec<_> = columns.iter().map(|name| name.to_uppercase()).collect();
     let cells = |row: &Value| -> Vec<_> {
         columns.iter().map(|name| cell(name.split('.').fold(row, |at, key| &at[key]))).collect()
     };
     [header].into_iter().chain(rows.iter().map(cells)).map(|row| row.join("\t") + "\n").collect()
+}
+
+/// The well-known fields that hold something, or failing those, any that fit in a cell.
+fn telling_columns(rows: &[Value]) -> Vec<&str> {
+    let is_telling =
+        |name: &&str| rows.iter().any(|row| !row[name].is_null() && !is_nested(&row[name]));
+    let mut columns: Vec<_> = WELL_KNOWN.split_whitespace().filter(is_telling).collect();
+    if columns.len() < 3 {
+        let others = rows[0].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+        let others: Vec<_> =
+            others.filter(|name| is_telling(name) && !columns.contains(name)).collect();
+        columns.extend(others);
+    }
+    columns.truncate(MAX_COLUMNS);
+    columns
 }
 
 fn fields(path: &str, value: &Value) -> String {

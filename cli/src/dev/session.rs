@@ -7,10 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tempfile::NamedTempFile;
 use url::Url;
-
-const FILE: &str = "dev.json";
 
 #[derive(Clone, clap::Args)]
 pub struct Folder {
@@ -42,10 +41,20 @@ pub struct Session {
 }
 
 impl Session {
+    pub fn path(dir: &Path) -> PathBuf {
+        dir.join("dev.json")
+    }
+
     pub fn read(dir: &Path) -> Result<Self> {
-        let path = dir.join(FILE);
-        let read = || Ok::<_, anyhow::Error>(serde_json::from_slice(&fs::read(&path)?)?);
-        read().with_context(|| format!("cannot read {}", path.display()))
+        read_json(&Self::path(dir))
+    }
+
+    pub fn write(&self, dir: &Path) -> Result<()> {
+        write_private(&Self::path(dir), self)
+    }
+
+    pub fn remove(dir: &Path) {
+        let _ = fs::remove_file(Self::path(dir));
     }
 
     pub fn is_at(&self, url: &Url) -> bool {
@@ -58,4 +67,20 @@ impl Session {
             format!("there is no role `{role}`; choose from {}", roles.join(", "))
         })
     }
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The file appears whole, and only its owner can read it.
+pub fn write_private(path: &Path, value: &impl Serialize) -> Result<()> {
+    let write = || {
+        let file = NamedTempFile::new_in(path.parent().context("no folder")?)?;
+        fs::write(&file, serde_json::to_string_pretty(value)? + "\n")?;
+        file.as_file().sync_all()?;
+        anyhow::Ok(file.persist(path)?)
+    };
+    write().map(drop).with_context(|| format!("cannot write {}", path.display()))
 }

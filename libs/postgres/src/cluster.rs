@@ -72,14 +72,14 @@ impl Cluster {
         let options =
             ["-U", "postgres", "--auth=reject", "-E", "UTF8", "--no-locale", "--wal-segsize=4"];
         self.run("initdb", &options, "")?;
-        self.run("postgres", &["--single", "-c", "exit_on_error=on"], &sql)?;
+        self.run("postgres", &["--single", "-c", "exit_on_error=on", "postgres"], &sql)?;
         fs::write(self.dir.join("new/pg_hba.conf"), "host all all 127.0.0.1/32 password\n")?;
         Ok(fs::rename(self.dir.join("new"), self.dir.join("data"))?)
     }
 
     fn run(&self, program: &str, options: &[&str], input: &str) -> Result<()> {
         let mut command = self.command(self.program(program))?;
-        command.args(options).arg("-D").arg(self.inside("new")).stdin(Stdio::piped());
+        command.args(options).env("PGDATA", self.inside("new")).stdin(Stdio::piped());
         let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
         let sent = child.stdin.take().context("no input")?.write_all(input.as_bytes());
         ensure!(child.wait()?.success(), "{program} failed: {}", self.last_words());

@@ -1,2 +1,6 @@
+mod clients;
+mod commands;
+mod dev;
 mod postgres;
+mod project;
 mod servers;

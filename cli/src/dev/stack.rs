@@ -1,0 +1,234 @@
+//! Admin, a worker and a sidecar in this process, on a private PostgreSQL.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    fs::{self, DirBuilder, File},
+    net::{SocketAddr, TcpListener},
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+    pin::pin,
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::{FutureExt, future::FusedFuture};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use remit_control::{
+    Actor, Clock, Control, Error, Role,
+    principals::{self, NewPrincipal, NewToken},
+    projects,
+    secret::Secret,
+    sidecar_tokens::{self, NewSidecarToken},
+};
+use remit_postgres::Postgres;
+use serde::{Deserialize, Serialize};
+use strum::VariantArray;
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Session,
+    session::{read_json, write_private},
+};
+use crate::client::http_client;
+
+/// How long each part may take to finish its work when told to stop.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// How the sidecar reaches upstreams. These still come from variables, as secrets do.
+const UPSTREAM_SETTINGS: [&str; 7] = [
+    "secrets-dir",
+    "ca-file",
+    "client-cert",
+    "client-key",
+    "egress-proxy",
+    "no-proxy",
+    "upstream-timeout",
+];
+
+/// Starts everything, runs `work` once it is ready, and stops when that ends or `stop` is cancelled.
+pub async fn run(
+    dir: &Path,
+    admin_listen: SocketAddr,
+    proxy_listen: SocketAddr,
+    stop: CancellationToken,
+    work: impl AsyncFnOnce(&Session) -> Result<()>,
+) -> Result<()> {
+    let _lock = lock(dir)?;
+    Session::remove(dir);
+    let (admin_listen, proxy_listen) = available(admin_listen, proxy_listen)?;
+    let mut postgres = Postgres::start(&dir.join("postgres"), 0, &[])?;
+
+    let first_token = Secret::generate(principals::TOKEN_PREFIX)?;
+    let admin = isolated::<remit_admin::Args>(&[
+        ("--database-url", &postgres.url),
+        ("--listen", &admin_listen.to_string()),
+        ("--bootstrap-token", &first_token.expose()),
+        ("--audit-key-file", &dir.join("audit.key")),
+    ])?;
+    let admin = remit_admin::Server::bind(&admin, Clock::system()).await?;
+    let Tokens { sidecar, roles } = Tokens::restore(dir, &admin.control, first_token).await?;
+    let session = Session {
+        admin_url: url(admin_listen),
+        proxy_url: url(proxy_listen),
+        database_url: postgres.url.clone(),
+        sidecar_token: sidecar,
+        tokens: roles,
+    };
+    let sidecar = isolated(&[
+        ("--drain-timeout", &"2"),
+        ("--admin-url", &session.admin_url),
+        ("--token", &session.sidecar_token),
+        ("--listen", &proxy_listen.to_string()),
+        ("--state-dir", &dir.join("sidecar")),
+    ])?;
+
+    let stop_admin = CancellationToken::new();
+    let admin = tokio::spawn(admin.serve(stop_admin.clone()));
+    let mut sidecar = pin!(run_sidecar(sidecar).fuse());
+    let ready_then_work = async {
+        sidecar_ready(&session.proxy_url).await?;
+        session.write(dir)?;
+        work(&session).await
+    };
+    let outcome = tokio::select! {
+        () = stop.cancelled() => Ok(()),
+        outcome = ready_then_work => outcome,
+        outcome = &mut sidecar => outcome.context("the sidecar failed"),
+        () = exit_of(&mut postgres) => Err(anyhow!("PostgreSQL stopped; its log is in {}", dir.join("postgres").display())),
+    };
+
+    // Callers go first, and admin last, so that the sidecar can ship its ledger.
+    Session::remove(dir);
+    // The sidecar listens for signals itself, and has heard the one that cancelled `stop`.
+    if !stop.is_cancelled() && !sidecar.is_terminated() {
+        kill(Pid::this(), Signal::SIGTERM)?;
+    }
+    wind_down(sidecar).await;
+    stop_admin.cancel();
+    wind_down(admin.fuse()).await;
+    outcome
+}
+
+async fn wind_down(part: impl FusedFuture) {
+    if !part.is_terminated() {
+        let _ = timeout(GRACE, part).await;
+    }
+}
+
+fn lock(dir: &Path) -> Result<File> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    let lock = made.and_then(|()| File::create(dir.join("lock")));
+    let lock = lock.with_context(|| format!("cannot write in {}", dir.display()))?;
+    if lock.try_lock().is_err() {
+        bail!("another `remit dev` is using {}", dir.display());
+    }
+    Ok(lock)
+}
+
+/// Finds a port in use before anything slow starts, and turns port 0 into a real one.
+fn available(admin: SocketAddr, proxy: SocketAddr) -> Result<(SocketAddr, SocketAddr)> {
+    let bind = |address, flag| {
+        TcpListener::bind(address).with_context(|| format!("cannot listen on {address} ({flag})"))
+    };
+    let (admin, proxy) = (bind(admin, "--admin-listen")?, bind(proxy, "--proxy-listen")?);
+    Ok((admin.local_addr()?, proxy.local_addr()?))
+}
+
+fn url(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip([127, 0, 0, 1].into());
+    }
+    format!("http://{address}")
+}
+
+type Flags<'a> = [(&'a str, &'a dyn AsRef<OsStr>)];
+
+/// A part's settings, deaf to variables that were meant for a real installation.
+fn isolated<T: clap::Args>(flags: &Flags) -> Result<T> {
+    let adjust = |flag: clap::Arg| match flag.get_long() {
+        Some(name) if UPSTREAM_SETTINGS.contains(&name) => flag,
+        _ => flag.env(None),
+    };
+    let command =
+        T::augment_args(clap::Command::new("remit")).no_binary_name(true).mut_args(adjust);
+    let words = flags.iter().flat_map(|(name, value)| [OsStr::new(name), value.as_ref()]);
+    Ok(T::from_arg_matches(&command.try_get_matches_from(words)?)?)
+}
+
+/// On a thread of its own, since it builds its own runtimes.
+async fn run_sidecar(args: remit_proxy::Args) -> Result<()> {
+    let (finished, outcome) = oneshot::channel();
+    thread::spawn(|| finished.send(remit_proxy::run(args)));
+    outcome.await?
+}
+
+async fn sidecar_ready(url: &str) -> Result<()> {
+    let probe = http_client(&url.parse()?)?;
+    let probe = || probe.get(format!("{url}/-/ready")).send();
+    while !probe().await.is_ok_and(|reply| reply.status().is_success()) {
+        sleep(Duration::from_millis(10)).await;
+    }
+    Ok(())
+}
+
+async fn exit_of(postgres: &mut Postgres) {
+    while postgres.is_running() {
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// Kept apart from `dev.json`, whose presence means that Remit is running.
+#[derive(Default, Serialize, Deserialize)]
+struct Tokens {
+    sidecar: String,
+    roles: BTreeMap<String, String>,
+}
+
+impl Tokens {
+    /// The tokens of the last run, with new ones for any that are missing or revoked.
+    async fn restore(dir: &Path, control: &Control, first_token: Secret) -> Result<Self> {
+        let path = dir.join("tokens.json");
+        let mut tokens: Self = if fs::exists(&path)? { read_json(&path)? } else { Self::default() };
+        tokens.roles.entry(Role::Admin.to_string()).or_insert(first_token.expose().into());
+        // Remit itself issues them: a token that admin issued could not approve admin's changes.
+        let system = Actor::system(projects::all(control).await?[0].id);
+        for &role in Role::VARIANTS {
+            let name = role.to_string();
+            let token = tokens.roles.entry(name.clone()).or_default();
+            if !denied(principals::authenticate(control, &token.clone().into()).await)? {
+                continue;
+            }
+            let issued = if denied(principals::get(control, &system, &name).await)? {
+                principals::create(control, &system, NewPrincipal::person(name, vec![role]))
+                    .await?
+                    .token
+            } else {
+                principals::issue_token(control, &system, &name, NewToken::default()).await?.token
+            };
+            *token = issued.expose().into();
+        }
+        if denied(sidecar_tokens::authenticate(control, &tokens.sidecar.clone().into()).await)? {
+            let new = NewSidecarToken { name: "dev".into(), ..Default::default() };
+            tokens.sidecar =
+                sidecar_tokens::issue(control, &system, new).await?.token.expose().into();
+        }
+        write_private(&path, &tokens)?;
+        Ok(tokens)
+    }
+}
+
+fn denied<T>(result: Result<T, Error>) -> Result<bool, Error> {
+    match result {
+        Err(Error::Denied(_)) => Ok(true),
+        other => other.map(|_| false),
+    }
+}

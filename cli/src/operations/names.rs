@@ -1,0 +1,102 @@
+//! What a route is called on the command line.
+
+use clap::Command;
+use reqwest::Method;
+
+/// A top-level name, its help, the end of its route, and the field that it fills in.
+pub const SHORTCUTS: [(&str, &str, &str, (&str, &str)); 3] = [
+    ("approve", "Approve a change request", "/decide", ("decision", "approve")),
+    ("reject", "Reject a change request", "/decide", ("decision", "reject")),
+    ("suspend", "Stop an application's calls now", "{app}/status", ("status", "suspended")),
+];
+
+/// The role of `remit dev` for a route that holds these words. The rest go to `admin`.
+const ROLES: [(&str, &str); 11] = [
+    ("/decide", "reviewer"),
+    ("/gate-override", "governance"),
+    ("/rollback", "governance"),
+    ("/lift", "governance"),
+    ("/holds", "operator"),
+    ("/status", "operator"),
+    ("/mark-due", "operator"),
+    ("/attestations", "attester"),
+    ("/external-agents", "admin"),
+    ("/lifecycle", "governance"),
+    ("/applications", "developer"),
+];
+
+pub fn role(path: &str) -> &'static str {
+    ROLES.iter().find(|(words, _)| path.contains(words)).map_or("admin", |(_, role)| role)
+}
+
+/// A group, which is the route's last collection, and a verb: its last word, or else its method's.
+pub fn of(method: &Method, path: &str, taken: impl Fn(&str, &str) -> bool) -> (String, String) {
+    let is_word = |segment: &&str| !segment.starts_with('{');
+    let mut words: Vec<_> = path.split('/').skip(2).filter(is_word).collect();
+    let last = words.pop().unwrap_or_default();
+    let is_item = path.ends_with('}');
+    let plain = match *method {
+        Method::GET if !is_item && singular(last).is_some() => "list",
+        Method::GET => "get",
+        Method::POST => "create",
+        Method::PUT => "set",
+        Method::PATCH => "update",
+        _ => "delete",
+    };
+    let (group, verb, otherwise) = match words.pop() {
+        Some(parent) if !is_item && singular(last).is_none() => {
+            (parent, last, format!("set-{last}"))
+        }
+        parent => {
+            (last, plain, format!("{plain}-for-{}", parent.and_then(singular).unwrap_or("one")))
+        }
+    };
+    (group.into(), if taken(group, verb) { otherwise } else { verb.into() })
+}
+
+fn singular(word: &str) -> Option<&str> {
+    word.strip_suffix('s').filter(|_| !word.ends_with("us"))
+}
+
+/// Makes sure that `group` names a command with subcommands. It answers to its singular too.
+pub fn with_group(root: Command, group: &str) -> Command {
+    if root.find_subcommand(group).is_some() {
+        return root;
+    }
+    let one = singular(group);
+    match one.and_then(|one| Some((one, root.find_subcommand(one)?))) {
+        Some((one, written)) if written.has_subcommands() => {
+            root.mut_subcommand(one, |written| written.alias(group.to_owned()))
+        }
+        written => {
+            let short = if group == "applications" { &["app", "apps"][..] } else { &[] };
+            let command = Command::new(group.to_owned())
+                .aliases(one.filter(|_| written.is_none()).map(String::from))
+                .aliases(short)
+                .subcommand_required(true)
+                .arg_required_else_help(true);
+            root.subcommand(command)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_route_reads_as_a_noun_and_a_verb() {
+        for (method, path, expected) in [
+            (Method::GET, "/v1/applications", "applications list"),
+            (Method::PATCH, "/v1/applications/{app}", "applications update"),
+            (Method::POST, "/v1/applications/{app}/status", "applications status"),
+            (Method::POST, "/v1/applications/{app}/lifecycle", "applications set-lifecycle"),
+            (Method::DELETE, "/v1/applications/{app}/keys/{id}", "keys delete"),
+            (Method::POST, "/v1/applications/{app}/releases/{v}/rollback", "releases rollback"),
+            (Method::PUT, "/v1/tier-policy", "tier-policy set"),
+        ] {
+            let (group, verb) = of(&method, path, |_, verb| verb == "lifecycle");
+            assert_eq!(format!("{group} {verb}"), expected);
+        }
+    }
+}
