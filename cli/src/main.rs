@@ -44,6 +44,8 @@ enum Command {
     Admin(remit_admin::Args),
     /// Run a sidecar, which checks and forwards an agent's calls
     Proxy(Box<remit_proxy::Args>),
+    /// Run gates, re-evaluation, recertification and retention
+    Worker(remit_worker::Args),
     #[command(flatten)]
     Evidence(evidence::Command),
     #[command(flatten)]
@@ -104,6 +106,7 @@ fn run() -> Result<()> {
         Command::Dev(args) => service(|stop| dev::run(args, stop)),
         Command::Admin(args) => service(|stop| remit_admin::run(args, stop)),
         Command::Proxy(args) => remit_proxy::run(*args),
+        Command::Worker(args) => service(|stop| remit_worker::run(args, stop)),
         Command::Evidence(command) => client(evidence::run(command)),
         Command::Suites(command) => client(suites::run(command)),
     }

@@ -159,6 +159,14 @@ impl Remit {
         Process::spawn(command)
     }
 
+    /// Queues jobs for gates that no longer need running.
+    pub async fn enqueue_ended_gates(&self, count: i32) {
+        let sql = "INSERT INTO jobs (job) SELECT jsonb_build_object('gate',
+                       jsonb_build_object('project', $1::uuid, 'id', gen_random_uuid()))
+                   FROM generate_series(1, $2)";
+        self.database.superuser().await.execute(sql, &[&self.project, &count]).await.unwrap();
+    }
+
     /// A client command, signed in as this caller.
     pub fn cli(&self, caller: &Api, args: &[&str]) -> Command {
         let mut command = remit(args);

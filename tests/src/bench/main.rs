@@ -15,6 +15,7 @@ mod rig;
 mod system;
 mod upstream;
 mod wire;
+mod worker;
 mod workloads;
 
 use std::{path::PathBuf, time::Duration};
@@ -40,6 +41,9 @@ struct Options {
     /// LiteLLM's program, for `--peers litellm`
     #[arg(long, default_value = "litellm")]
     litellm: PathBuf,
+    /// promptfoo's program, to measure beside a gate
+    #[arg(long)]
+    promptfoo: Option<PathBuf>,
     /// The length of the soak
     #[arg(long, default_value_t = 30.0)]
     soak_minutes: f64,
@@ -84,6 +88,12 @@ enum Scenario {
     Start,
     /// A suspension with 100 sidecars
     Suspend,
+    /// A small gate and a large one, on an instant model
+    Gate,
+    /// A recertification pass over 10,000 applications
+    Recertify,
+    /// 50,000 jobs that are due at once
+    Backlog,
     /// 1,000 sidecars connecting at once
     Reconnect,
     /// Ingest, then pages and summaries
@@ -122,6 +132,9 @@ async fn main() {
             Scenario::Reconnect => ledger::reconnect().await,
             Scenario::Ledger => ledger::ledger(options).await,
             Scenario::Replay => ledger::replay().await,
+            Scenario::Gate => worker::gate(options).await,
+            Scenario::Recertify => worker::recertify().await,
+            Scenario::Backlog => worker::backlog().await,
             Scenario::Streams => memory::streams(options).await,
             Scenario::Flood => memory::flood().await,
             Scenario::Soak => memory::soak(options).await,

@@ -18,6 +18,7 @@ use super::{Application, ApplicationBody, load};
 use crate::{
     Actor, Control, Page, Paging, Result, Tx, attestations,
     deployments::{self, CertificateView, DeploymentView},
+    gates,
     holds::{self, Hold},
 };
 
@@ -54,6 +55,7 @@ pub struct Standing {
     pub certified_at: Option<Timestamp>,
     pub recertify_by: Option<Timestamp>,
     pub due_reasons: Vec<DueReason>,
+    pub warnings: Vec<gates::Warning>,
 }
 
 #[derive(Deserialize)]
@@ -65,7 +67,7 @@ struct Live {
 }
 
 impl Standing {
-    /// Of many applications, in two queries.
+    /// Of many applications, in a few queries.
     pub(crate) async fn of(tx: &Tx, applications: &[(ApplicationId, Stage)]) -> Result<Vec<Self>> {
         let ids: Vec<_> = applications.iter().map(|(id, _)| *id).collect();
         let sql = "SELECT application_id, environment, version, certificate FROM deployments
@@ -75,6 +77,7 @@ impl Standing {
             live.entry(one.application_id).or_default().push(one);
         }
         let holds = holds::over(tx, &ids).await?;
+        let mut warnings = gates::warnings(tx, &ids).await?;
         let standing = |&(id, stage): &(ApplicationId, Stage)| {
             let live = live.get(&id).map_or(&[][..], Vec::as_slice);
             let stops =
@@ -96,6 +99,7 @@ impl Standing {
                 certified_at,
                 recertify_by,
                 due_reasons,
+                warnings: warnings.remove(&id).unwrap_or_default(),
             }
         };
         Ok(applications.iter().map(standing).collect())

@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use postgres_types::Json;
 use remit_policy::{
     evaluation::{Failure, FailureCode, GateStatus, Run},
+    evidence::replay::Report,
     ids::{ApplicationId, GateId},
     snapshot::Deployment,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -59,7 +60,7 @@ pub struct Outcome {
     pub runs: Vec<Run>,
     /// The report of each suite of kind `replay`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub replays: BTreeMap<String, Value>,
+    pub replays: BTreeMap<String, Report>,
     /// It failed only because calls would now need approval, which an approver may accept.
     pub only_tightens: bool,
     pub progress: Progress,

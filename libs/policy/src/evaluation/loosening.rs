@@ -16,7 +16,7 @@ pub fn loosenings(old: &Suite, new: Option<&Suite>) -> Vec<String> {
         (old.kind != new.kind, "Its `kind` changes."),
         (old.regression && !new.regression, "`regression` is turned off."),
         (old.endpoint != new.endpoint, "Its `endpoint` changes."),
-        (old.judge != new.judge && old.judges().next().is_some(), "Its `judge` changes."),
+        (old.judge != new.judge && old.judged().next().is_some(), "Its `judge` changes."),
         (new.sample() < old.sample(), "It samples fewer runs."),
         (rarer, "It is run again less often."),
     ];

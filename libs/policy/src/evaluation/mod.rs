@@ -5,6 +5,7 @@ mod judge;
 mod loosening;
 mod noise;
 mod suite;
+mod target;
 mod trial;
 mod verdict;
 
@@ -14,6 +15,7 @@ pub use loosening::loosenings;
 pub use suite::{
     Case, Criterion, Endpoint, MAX_CRITERIA, MAX_SUITES, Speaker, Suite, SuiteKind, Turn,
 };
+pub use target::Targets;
 pub use trial::{Check, Reply, Side, ToolCall, Trial, Trials};
 pub use verdict::{Failure, FailureCode, GateStatus, Run, Verdict, verdict};
 

@@ -6,12 +6,14 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Assertion, AssertionKind, assertion::default_dimension};
-use crate::manifest::{Manifest, Model};
+use super::{Assertion, assertion::default_dimension};
+use crate::{
+    evidence::replay::{DEFAULT_SAMPLE, MAX_SAMPLE},
+    manifest::{Manifest, Model},
+};
 
 pub const MAX_SUITES: usize = 10;
 pub const MAX_CRITERIA: usize = 5;
-const DEFAULT_SAMPLE: u32 = 50;
 const MAX_CASES: usize = 50_000;
 const MAX_ASSERTIONS: usize = 50;
 const MAX_LABEL_CHARS: usize = 200;
@@ -35,7 +37,7 @@ pub struct Suite {
     pub judge: Option<Model>,
     /// How many recorded runs a `replay` suite samples.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub sample: Option<u32>,
+    pub sample: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -112,7 +114,7 @@ impl Suite {
         self.regression || self.criteria.iter().any(|criterion| criterion.max_drop.is_some())
     }
 
-    pub fn sample(&self) -> u32 {
+    pub fn sample(&self) -> usize {
         self.sample.unwrap_or(DEFAULT_SAMPLE)
     }
 
@@ -120,14 +122,8 @@ impl Suite {
         self.assertions().map(|assertion| assertion.dimension.as_str()).collect()
     }
 
-    fn assertions(&self) -> impl Iterator<Item = &Assertion> {
+    pub(super) fn assertions(&self) -> impl Iterator<Item = &Assertion> {
         self.cases.iter().flat_map(|case| &case.assert)
-    }
-
-    /// The model that each `judge` assertion names, itself or through the suite.
-    pub fn judges(&self) -> impl Iterator<Item = Option<&Model>> {
-        let judged = self.assertions().filter(|one| one.kind == AssertionKind::Judge);
-        judged.map(|assertion| assertion.model.as_ref().or(self.judge.as_ref()))
     }
 
     /// Checks what its types do not. The message starts with the field at fault.
@@ -140,8 +136,8 @@ impl Suite {
             if *self != (Self { kind, every_days, sample, ..Self::default() }) {
                 return Err("kind: a replay suite takes only `sample` and `every_days`".into());
             }
-            return ensure(sample.is_none_or(|runs| (1..=1000).contains(&runs)), || {
-                "sample: from 1 to 1000".into()
+            return ensure(sample.is_none_or(|runs| (1..=MAX_SAMPLE).contains(&runs)), || {
+                format!("sample: from 1 to {MAX_SAMPLE}")
             });
         }
         ensure(self.sample.is_none(), || "sample: only for a suite of kind `replay`".into())?;
@@ -196,20 +192,12 @@ impl Case {
         !self.assert.is_empty()
     }
 
-    /// The system message that a release sends with this case.
-    pub fn instructions(&self, manifest: &Manifest) -> Result<Option<String>, String> {
-        let templates = manifest.instructions.as_deref().unwrap_or_default();
-        match (templates.get(self.template.unwrap_or(0)), self.template) {
-            (Some(template), _) => {
-                Ok(template.fill(|name| Some(self.vars.get(name).map_or("", String::as_str))).ok())
-            }
-            (None, None) => Ok(None),
-            (None, Some(at)) => Err(format!(
-                "Case {} picks template {at}, but the release declares {}, counted from 0.",
-                self.id,
-                templates.len()
-            )),
-        }
+    /// The system message that a release sends with this case. Where a baseline lacks the template
+    /// that the case picks, its first stands in.
+    pub fn instructions(&self, manifest: &Manifest) -> Option<String> {
+        let templates = manifest.instructions.as_deref()?;
+        let template = self.template.and_then(|at| templates.get(at)).or(templates.first())?;
+        template.fill(|name| Some(self.vars.get(name).map_or("", String::as_str))).ok()
     }
 }
 

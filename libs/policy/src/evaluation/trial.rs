@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::Case;
+use super::{Assertion, Case};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -54,6 +54,22 @@ pub struct Trial {
 }
 
 impl Trial {
+    /// The first assertion that has yet to be checked.
+    pub fn awaits<'a>(&self, case: &'a Case) -> Option<&'a Assertion> {
+        case.assert.get(self.checks.len()).filter(|_| self.error.is_none())
+    }
+
+    /// Checks assertions, up to the next that needs a judge.
+    pub fn grade(&mut self, case: &Case) {
+        while let Some(assertion) = self.awaits(case) {
+            match assertion.check(&self.reply) {
+                Ok(Some(check)) => self.checks.push(check),
+                Ok(None) => return,
+                Err(error) => self.error = Some(error),
+            }
+        }
+    }
+
     /// Whether every assertion passed, or every one in a dimension. There is no answer for a trial
     /// that was not graded, or a dimension that the case does not test.
     pub fn passed(&self, case: &Case, dimension: Option<&str>) -> Option<bool> {
@@ -72,6 +88,12 @@ impl Trial {
 pub struct Trials {
     pub candidate: Vec<Trial>,
     pub baseline: Vec<Trial>,
+}
+
+impl Trials {
+    pub fn all(&self) -> impl Iterator<Item = &Trial> {
+        self.candidate.iter().chain(&self.baseline)
+    }
 }
 
 impl std::ops::Index<Side> for Trials {

@@ -193,9 +193,8 @@ impl Results<'_> {
 
     fn unfinished(&self) -> Option<Failure> {
         let ids = self.ids(|case, trials| {
-            let ungraded = |one: &Trial| one.error.is_none() && one.passed(case, None).is_none();
             trials.next(self.suite, case, self.with_baseline).is_some()
-                || trials.candidate.iter().chain(&trials.baseline).any(ungraded)
+                || trials.all().any(|trial| trial.awaits(case).is_some())
         });
         let message = format!("{} of {} cases did not finish.", ids.len(), self.cases.len());
         (!ids.is_empty()).then(|| FailureCode::GateRunMissing.because(message).in_cases(&ids))
