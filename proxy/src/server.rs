@@ -3,13 +3,21 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::{
+    resource::{Resource, getrlimit, setrlimit},
+    signal::Signal,
+};
 use pingora_core::server::{
     RunArgs, Server, ShutdownSignal, ShutdownSignalWatch, UnixShutdownSignalWatch,
     configuration::{Opt, ServerConf},
 };
 use remit_policy::refusal::Code;
-use tokio::{runtime, sync::oneshot, time::timeout};
+use tokio::{
+    runtime,
+    signal::unix::{SignalKind, signal},
+    sync::oneshot,
+    time::timeout,
+};
 use tokio_util::task::TaskTracker;
 
 use crate::{Args, Sidecar, link::Link, listener::Endpoint, spool::ship::Shipper};
@@ -70,6 +78,8 @@ async fn do_chores(
     connections: TaskTracker,
     stopping: oneshot::Receiver<ShutdownSignal>,
 ) {
+    // A quota on file size should fail a write, as a full disk does, and not end the process.
+    signal(SignalKind::from_raw(Signal::SIGXFSZ as i32)).ok();
     tokio::spawn(link.run());
     tokio::spawn(sidecar.keep_time());
     tokio::spawn(sidecar.keep_freshness_saved());
