@@ -3,7 +3,8 @@
 use std::io::{IsTerminal, stderr};
 
 use anyhow::{Context, Result};
-use tracing_subscriber::EnvFilter;
+use tracing::Level;
+use tracing_subscriber::{EnvFilter, filter::filter_fn, fmt, prelude::*};
 
 /// Libraries narrate their start-up at `info`.
 const DEFAULT_FILTER: &str = "warn,remit=info";
@@ -28,11 +29,16 @@ enum Format {
 impl Args {
     pub fn start(&self) -> Result<()> {
         let filter = EnvFilter::try_new(&self.log).context("--log")?;
-        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
-        match self.log_format {
-            Format::Text => logs.with_ansi(stderr().is_terminal()).init(),
-            Format::Json => logs.json().flatten_event(true).init(),
-        }
+        // Below `info`, libraries print what they send and receive, and that includes credentials.
+        let discreet =
+            filter_fn(|event| *event.level() <= Level::INFO || event.target().starts_with("remit"));
+        // Reporting a failed write would panic, and logs share their disk with what matters more.
+        let lines = fmt::layer().with_writer(stderr).log_internal_errors(false);
+        let lines = match self.log_format {
+            Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
+            Format::Json => lines.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(lines).with(discreet).with(filter).init();
         Ok(())
     }
 }

@@ -80,14 +80,20 @@ async fn do_chores(
 ) {
     // A quota on file size should fail a write, as a full disk does, and not end the process.
     signal(SignalKind::from_raw(Signal::SIGXFSZ as i32)).ok();
-    tokio::spawn(link.run());
-    tokio::spawn(sidecar.keep_time());
-    tokio::spawn(sidecar.keep_freshness_saved());
-    tokio::spawn(sidecar.spool.keep_synced());
-    tokio::spawn(sidecar.budgets.keep_reviewed(sidecar));
     let mut shipper = Shipper::new(&sidecar.spool, &sidecar.admin);
+    // They share one task, so that a panic in any ends the process: without them it must not serve.
+    let chores = async {
+        tokio::join!(
+            link.run(),
+            sidecar.keep_time(),
+            sidecar.keep_freshness_saved(),
+            sidecar.spool.keep_synced(),
+            sidecar.budgets.keep_reviewed(sidecar),
+            shipper.run(),
+        )
+    };
     tokio::select! {
-        () = shipper.run() => {}
+        _ = chores => {}
         () = drain(sidecar, connections, stopping) => {}
     }
     sidecar.peers.stop().await;

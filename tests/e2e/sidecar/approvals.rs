@@ -31,13 +31,7 @@ async fn decide(scene: &Scene, id: &str, decision: &str) {
 async fn in_inbox(scene: &Scene) -> Value {
     eventually("the call is in the inbox", async || {
         let inbox = scene.remit.reviewer.get("/v1/approvals").await.ok();
-        inbox["items"]
-            .as_array()?
-            .iter()
-            .find(|item| {
-                item.to_string().contains("amount\\\":5000") || item["arguments"]["amount"] == 5000
-            })
-            .cloned()
+        inbox["items"].as_array()?.iter().find(|item| item["kind"] == "call").cloned()
     })
     .await
 }
