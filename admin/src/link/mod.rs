@@ -1,18 +1,15 @@
 //! The routes that sidecars use, and those about sidecars.
 
-use std::{future::ready, time::Duration};
+mod socket;
+
+use std::time::Duration;
 
 use axum::{
-    body::{Body, Bytes},
-    extract::{
-        FromRequestParts, State, WebSocketUpgrade,
-        ws::{Message, WebSocket},
-    },
+    body::{Body, HttpBody},
+    extract::{FromRequestParts, State},
     http::{HeaderMap, StatusCode, request::Parts},
-    response::Response,
     routing::{get, post},
 };
-use futures_util::{SinkExt, StreamExt};
 use remit_control::{
     Control, Denial, Page, Paging, ledger,
     link::{self, sidecars},
@@ -32,12 +29,10 @@ use crate::{
     problem::{Problem, Reply, StatusReply, created},
 };
 
-/// A catalog is the largest thing that a sidecar says.
-const MAX_MESSAGE_BYTES: usize = 32 << 20;
 /// Shipments are far smaller, unless one batch holds recorded prompts of the largest size.
 const MAX_SHIPMENT_BYTES: usize = 512 << 20;
-/// What a shipment of no stated length is taken to need.
-const USUAL_SHIPMENT_BYTES: u64 = 16 << 20;
+/// For a shipment of no stated length.
+const MAX_CHUNKED_BYTES: u64 = 64 << 20;
 const SHIPMENT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The bytes of shipments that may be in memory at once.
@@ -45,7 +40,7 @@ static SHIPMENT_ROOM: Semaphore = Semaphore::const_new(MAX_SHIPMENT_BYTES);
 
 pub fn routes() -> Routes {
     Routes::new()
-        .route(SOCKET_PATH, get(socket))
+        .route(SOCKET_PATH, get(socket::accept))
         .route(LEDGER_PATH, post(ship))
         .routes(routes!(list_sidecars))
         .routes(routes!(forget_sidecar))
@@ -69,31 +64,9 @@ impl FromRequestParts<App> for Admitted {
     }
 }
 
-pub fn sender(headers: &HeaderMap) -> Result<SidecarId, Denial> {
+fn sender(headers: &HeaderMap) -> Result<SidecarId, Denial> {
     let id = headers.get(SIDECAR_HEADER).and_then(|id| id.to_str().ok()?.parse().ok());
     id.ok_or_else(|| Denial::invalid(format!("{SIDECAR_HEADER}: the sidecar's id is required")))
-}
-
-async fn socket(
-    State(app): State<App>,
-    Admitted(token): Admitted,
-    upgrade: WebSocketUpgrade,
-) -> Response {
-    let upgrade = upgrade.read_buffer_size(4096).write_buffer_size(0);
-    let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
-    upgrade.on_upgrade(move |socket| converse(app, token, socket))
-}
-
-async fn converse(app: App, token: SidecarToken, socket: WebSocket) {
-    let (outgoing, incoming) = socket.split();
-    let text = |json: Bytes| ready(json.try_into().map(Message::Text).map_err(axum::Error::new));
-    let incoming = incoming.take_while(|message| ready(message.is_ok())).filter_map(|message| {
-        ready(if let Ok(Message::Text(json)) = message { Some(Bytes::from(json)) } else { None })
-    });
-    let session = link::converse(&app.control, &token, incoming, outgoing.with(text));
-    if let Some(Err(error)) = app.shutdown.run_until_cancelled(session).await {
-        tracing::warn!(%error, token = token.name, "a sidecar's link ended");
-    }
 }
 
 async fn ship(
@@ -103,11 +76,10 @@ async fn ship(
     body: Body,
 ) -> Result<StatusCode, Problem> {
     let sidecar = sender(&headers)?;
-    let size = axum::body::HttpBody::size_hint(&body).exact().unwrap_or(USUAL_SHIPMENT_BYTES);
+    let size = body.size_hint().exact().unwrap_or(MAX_CHUNKED_BYTES);
     let size = size.min(MAX_SHIPMENT_BYTES as u64) as u32;
     let _room = SHIPMENT_ROOM.acquire_many(size).await;
-    let body = match timeout(SHIPMENT_TIMEOUT, axum::body::to_bytes(body, MAX_SHIPMENT_BYTES)).await
-    {
+    let body = match timeout(SHIPMENT_TIMEOUT, axum::body::to_bytes(body, size as usize)).await {
         Ok(Ok(body)) => body,
         Ok(Err(error)) => {
             return Err(Denial::invalid(format!("The body is unreadable: {error}")).into());

@@ -124,7 +124,12 @@ async fn explain_names_the_check_that_decides() {
             .failed()
             .contains("upstream.tool")
     );
-    s.remit.developer.patch(&s.app.path, json!({"tools": ["erp.*"]})).await.ok();
+    s.remit
+        .developer
+        .patch(&s.app.path, json!({"tools": ["erp.*"], "limits": {"usd_per_month": 5}}))
+        .await
+        .ok();
+    assert_eq!(explain(&["--model", "gpt-4o", "--draft"]).await, "denied limits");
     assert_eq!(explain(&["--tool", "erp.wipe", "--draft"]).await, "allowed grants");
 
     s.agent.chat("gpt-4o").await.ok();

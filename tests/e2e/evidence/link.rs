@@ -11,10 +11,10 @@ use uuid::Uuid;
 
 use super::as_sidecar;
 
-/// Changes the snapshot without waiting for any sidecar.
+/// Changes the snapshot without waiting for any sidecar, by more than fits in one frame.
 async fn hold(remit: &Remit, environment: &str) -> (HoldId, Version) {
     let id = HoldId(Uuid::new_v4());
-    let (environment, reason) = (Some(environment.into()), "A test".into());
+    let (environment, reason) = (Some(environment.into()), "語".repeat(30_000));
     let mut tx = remit.control.write(&Actor::system(remit.project)).await.unwrap();
     let hold = Hold { id, target: HoldTarget::Project, environment, reason };
     tx.publish(Entry::Hold(hold.into())).await.unwrap();

@@ -47,7 +47,7 @@ pub(super) async fn load(
     token: &SidecarToken,
     from: Version,
 ) -> Result<Encoded> {
-    let _turn = control.hub().admitting.acquire().await;
+    let _turn = control.hub().loading.acquire().await;
     let tx = control.read(token.project_id).await?;
     let to = head(&tx).await?;
     let from = if from.epoch == to.epoch { from } else { Version::default() };

@@ -35,8 +35,9 @@ pub struct Hub {
     pub(crate) decisions: Notify,
     /// Calls that may wait here for a person. Any more are told at once to come back.
     pub(crate) waiting: Semaphore,
-    /// These two leave database connections for people when all sidecars come back at once.
+    /// These leave database connections for people when all sidecars come back at once.
     pub admitting: Semaphore,
+    loading: Semaphore,
     pub(crate) ingesting: Semaphore,
 }
 
@@ -48,6 +49,7 @@ impl Default for Hub {
             decisions: Notify::new(),
             waiting: Semaphore::new(500),
             admitting: Semaphore::new(4),
+            loading: Semaphore::new(2),
             ingesting: Semaphore::new(4),
         }
     }

@@ -132,6 +132,10 @@ async fn record(control: Control, token: SidecarToken, mut listings: mpsc::Recei
     }
 }
 
+fn gone_back() -> Error {
+    Error::Internal("the database has gone back to an older snapshot".into())
+}
+
 struct Speaker<'a, S> {
     control: &'a Control,
     token: &'a SidecarToken,
@@ -174,8 +178,15 @@ impl<S: Sink<Bytes> + Unpin> Speaker<'_, S> {
     }
 
     async fn catch_up(&mut self, version: Version) -> Result<()> {
+        let mut fruitless = 0;
         while self.sent < version {
+            let before = self.sent;
             self.send_delta().await?;
+            // One shared read may have begun too early to hold anything new, but not the next.
+            fruitless += u8::from(self.sent <= before);
+            if fruitless > 2 {
+                return Err(gone_back());
+            }
         }
         Ok(())
     }
@@ -183,7 +194,7 @@ impl<S: Sink<Bytes> + Unpin> Speaker<'_, S> {
     async fn send_delta(&mut self) -> Result<()> {
         let delta = self.seat.delta(self.control, self.token, self.sent).await?;
         if delta.to < self.sent {
-            return Err(Error::Internal("the database has gone back to an older snapshot".into()));
+            return Err(gone_back());
         }
         self.sent = delta.to;
         self.send(delta.message).await

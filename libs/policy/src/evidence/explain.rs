@@ -7,7 +7,7 @@ use super::{replay::Answer, runs::label};
 use crate::{
     call::{Call, Resource},
     decide::{Context, decide},
-    limits::Budget,
+    limits::{self, Budget},
     manifest::{Manifest, qualified},
     refusal::{Code, Refusal},
 };
@@ -96,7 +96,8 @@ pub fn explain(context: &Context, call: &Call) -> Explanation {
     let (blank, upstream) = (Manifest::default(), &context.upstream.config.name);
     let manifest = deployment.map_or(&blank, |deployment| &deployment.manifest);
     let arguments = call.arguments.clone().or(Some("{}".into()));
-    match decide(context, &Call { arguments, ..call.clone() }) {
+    let decided = decide(context, &Call { arguments, ..call.clone() });
+    match decided.and_then(|allowed| unpriced(context, manifest, call).map_or(Ok(allowed), Err)) {
         Err(refusal) if refusal.code != Code::RuleDenied => Explanation::refused(refusal, release),
         _ if call.arguments.is_none() && needs_arguments(manifest, upstream, &call.uses) => {
             let detail = format!(
@@ -124,6 +125,15 @@ pub fn explain(context: &Context, call: &Call) -> Explanation {
             (None, None) => Explanation::allowed(manifest, upstream, &call.uses, release),
         },
     }
+}
+
+/// The one refusal by a limit that does not depend on usage.
+fn unpriced(context: &Context, manifest: &Manifest, call: &Call) -> Option<Refusal> {
+    manifest.limits.usd_per_month?;
+    let model = limits::price(&context.upstream.config, &call.uses).err()?;
+    Some(Code::LimitExceeded.because(format!(
+        "Under `usd_per_month`, the model {model} needs a price. Add it to the upstream's `prices`."
+    )))
 }
 
 fn needs_arguments(manifest: &Manifest, upstream: &str, uses: &[Resource]) -> bool {
