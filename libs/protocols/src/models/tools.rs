@@ -1,5 +1,7 @@
 //! The tools offered to a model: functions that the agent runs, and tools that the provider hosts.
 
+use std::borrow::Cow;
+
 use super::{Found, body, gemini, unreadable};
 use crate::json::{Kind, Result, Scanner, scan_str};
 
@@ -29,54 +31,68 @@ pub(super) fn update<'a>(found: &mut Found<'a>, json: &mut Scanner<'a>) -> Resul
     }
 }
 
-pub(super) fn tool<'a>(found: &mut Found<'a>, json: &mut Scanner<'a>) -> Result {
-    let (mut kind, mut named, mut wraps_function) = (None, false, false);
-    let (mut local, mut has_server, mut is_marker, mut is_group) = (None, false, false, false);
-    let definition = json.span(|json| {
-        json.fields(FIELDS, |json, name| {
-            match name {
-                "type" => kind = Some(json.name()?),
-                "name" => named = true,
-                "function" | "custom" | "toolSpec" => wraps_function = true,
-                "systemTool" => body::named_plugin(found, json, &["name"])?,
-                "tools" if json.kind() == Kind::Array => list(found, json)?,
-                "model" => found.model(json.string()?)?,
-                "svg" => body::helper_model(found, json)?,
-                "environment" => local = Some(is_local(json)? && local != Some(false)),
-                "execution" => local = Some(json.string()? == "client" && local != Some(false)),
-                "server_url" | "url" => found.hosted_mcp(&json.string()?)?,
-                "connector_id" | "tunnel_id" => found.plugin(format!("mcp:{}", json.name()?))?,
-                _ => {}
-            }
-            has_server |= matches!(name, "server_url" | "url" | "connector_id" | "tunnel_id");
-            is_group |= name == "tools";
-            is_marker |= matches!(name, "systemTool" | "cachePoint");
-            Ok(())
-        })
-    })?;
-    let hosted = match kind.as_deref() {
-        None | Some("function") if !named && is_group => {
-            return Err(unreadable("tools", "a group of them has no name"));
+/// The fields that decide what kind of tool an entry is. They may come in any order.
+#[derive(Default)]
+struct Entry<'a> {
+    kind: Option<Cow<'a, str>>,
+    named: bool,
+    wraps_function: bool,
+    is_group: bool,
+    /// One of Bedrock's entries that are not functions.
+    is_marker: bool,
+    has_server: bool,
+    has_remote_environment: bool,
+    executes_on_client: bool,
+}
+
+impl<'a> Entry<'a> {
+    fn field(&mut self, found: &mut Found<'a>, json: &mut Scanner<'a>, name: &str) -> Result {
+        self.has_server |= matches!(name, "server_url" | "url" | "connector_id" | "tunnel_id");
+        self.is_group |= name == "tools";
+        self.is_marker |= matches!(name, "systemTool" | "cachePoint");
+        match name {
+            "type" => self.kind = Some(json.name()?),
+            "name" => self.named = true,
+            "function" | "custom" | "toolSpec" => self.wraps_function = true,
+            "systemTool" => body::named_plugin(found, json, &["name"])?,
+            "tools" => list(found, json)?,
+            "model" => found.model(json.string()?)?,
+            "svg" => body::helper_model(found, json)?,
+            "environment" => self.has_remote_environment = !is_local(json)?,
+            "execution" => self.executes_on_client = json.string()? == "client",
+            "server_url" | "url" => found.hosted_mcp(&json.string()?)?,
+            "connector_id" | "tunnel_id" => found.plugin(format!("mcp:{}", json.name()?))?,
+            _ => {}
         }
-        None | Some("function") if !named && !wraps_function => {
-            // Gateways pass on tools in Gemini's form, where each key names one.
-            return if is_marker {
-                Ok(())
-            } else {
-                scan_str(definition, |json| gemini::tool(found, json))
+        Ok(())
+    }
+}
+
+pub(super) fn tool<'a>(found: &mut Found<'a>, json: &mut Scanner<'a>) -> Result {
+    let mut entry = Entry::default();
+    let definition =
+        json.span(|json| json.fields(FIELDS, |json, name| entry.field(found, json, name)))?;
+    let bare = !entry.wraps_function;
+    let hosted = match entry.kind.as_deref() {
+        None | Some("function") if bare && !entry.named => {
+            return match entry {
+                Entry { is_group: true, .. } => Err(unreadable("tools", "a group has no name")),
+                Entry { is_marker: true, .. } => Ok(()),
+                // Gateways pass on tools in Gemini's form, where each key names one.
+                _ => scan_str(definition, |json| gemini::tool(found, json)),
             };
         }
-        Some("namespace") if !wraps_function => return Ok(()),
-        Some("mcp" | "mcp_server") if has_server && !wraps_function => return Ok(()),
-        Some("shell") => local == Some(false),
-        Some("tool_search") => local != Some(true),
+        Some("namespace") if bare => return Ok(()),
+        Some("mcp" | "mcp_server") if bare && entry.has_server => return Ok(()),
+        Some("shell") => entry.has_remote_environment,
+        Some("tool_search") => !entry.executes_on_client,
         Some(kind) => !runs_on_client(kind),
         None => false,
     };
-    if !hosted || wraps_function {
+    if !hosted || entry.wraps_function {
         found.function(definition);
     }
-    kind.filter(|_| hosted).map_or(Ok(()), |kind| found.plugin(kind))
+    entry.kind.filter(|_| hosted).map_or(Ok(()), |kind| found.plugin(kind))
 }
 
 fn is_local(json: &mut Scanner) -> Result<bool> {

@@ -148,7 +148,7 @@ fn hosted_tools_and_functions_are_found_wherever_they_are() {
         ("'tools':[{'type':'bash_20250124','name':'bash'}]", "offers {'type':'bash_20250124','name':'bash'}"),
         ("'tools':[{'type':'shell','environment':{'type':'local'}}]", "offers {'type':'shell','environment':{'type':'local'}}"),
         ("'tools':[{'type':'shell','environment':{'type':'container_auto'},'execution':'client'}]", "plugin shell"),
-        ("'tools':[{'type':'tool_search'}]", "plugin tool_search"),
+        ("'tools':[{'type':'tool_search','environment':{'type':'local'}}]", "plugin tool_search"),
         ("'tools':[{'type':'mcp','server_url':'https://u:p@A.test/x/../mcp?token=t'}]", "plugin mcp:https://a.test/mcp"),
         ("'tools':[{'type':'mcp','connector_id':'connector_gmail'}]", "plugin mcp:connector_gmail"),
         ("'tools':[{'type':'mcp','server_url':'https://a.test\\\\@b.test/'}]", INVALID),
