@@ -79,8 +79,8 @@ fn agents(body: &[u8], size: usize) {
     }
     for operation in [a2a::Operation::Send, a2a::Operation::ListTasks, a2a::Operation::ExtendedCard]
     {
-        for wire in [a2a::Wire::Rest, a2a::Wire::JsonRpc("1".into())] {
-            if let Ok(Edit::Replace(shown)) = a2a::review(operation, &wire, body, &mut Strict) {
+        for is_rest in [true, false] {
+            if let Ok(Edit::Replace(shown)) = a2a::review(operation, is_rest, body, &mut Strict) {
                 json::scan_str(&shown, |_| Ok(())).unwrap();
             }
         }
