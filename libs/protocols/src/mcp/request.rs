@@ -20,6 +20,9 @@ use crate::{
 
 /// The last revision that has batches.
 const LAST_WITH_BATCHES: &str = "2025-03-26";
+/// Gone with sessions, and owed "method not found" before anything in them is checked.
+const NEEDING_A_SESSION: [&str; 4] =
+    ["resources/subscribe", "resources/unsubscribe", "tasks/result", "tasks/list"];
 
 impl<'a> Message<'a> {
     /// A message is judged by its method even without an id, as a server may still act on it.
@@ -139,8 +142,8 @@ fn resource(uri: &str) -> Result<Resource<'static>> {
     Ok(Resource::Server)
 }
 
-/// Refuses headers that disagree with the body. Remit decides from the body, but something on the
-/// way to the server may route by them.
+/// Refuses what the request's revision lacks, and headers that disagree with the body. Remit
+/// decides from the body, but something on the way to the server may route by them.
 pub fn check_headers(
     headers: &HeaderMap,
     messages: &Messages,
@@ -152,6 +155,11 @@ pub fn check_headers(
         return Err(invalid(message).into());
     }
     for message in messages.all() {
+        let removed = |method: &&&str| message.is_stateless() && message.is(method);
+        if let Some(method) = NEEDING_A_SESSION.iter().find(removed) {
+            let message = format!("{method} is not a method of this revision of MCP.");
+            return Err(Code::RouteNotSupported.because(message).into());
+        }
         let required = message.is_stateless() && message.id.is_some();
         let agrees = |name: &str, sent: Option<&[u8]>, field: &str, body: Option<&str>| {
             let fault = match (sent, body) {

@@ -112,6 +112,8 @@ fn headers_must_agree_with_the_body() {
         headers.remove(index);
         assert_eq!(check(&new, &headers), Err(Some(-32020)));
     }
+    let removed = request("tasks/result", json!({"_meta": {VERSION_KEY: "2026-07-28"}}));
+    assert_eq!(check(&removed, &[]), Err(Some(-32601)));
     let batch = format!("[{old}]");
     assert_eq!(check(&batch, &[(VERSION_HEADER, "2025-03-26")]), Ok(()));
     assert_eq!(check(&batch, &[(VERSION_HEADER, "2025-06-18")]), Err(None));
@@ -224,6 +226,22 @@ fn a_reply_with_two_readings_does_not_pass() {
     ] {
         let refusal = review(text.as_bytes(), &mut Narrow::default()).unwrap_err();
         assert_eq!(refusal.code, Code::UpstreamFailed, "{text}");
+    }
+}
+
+#[test]
+fn a_tool_may_lack_only_what_its_revision_lacks() {
+    let catalog = |json| {
+        let mut catalog = Catalog::default();
+        catalog.add_tool("a", json);
+        catalog
+    };
+    let known = catalog(r#"{"title":"t","execution":{"taskSupport":"optional"}}"#);
+    for (tool, differs) in
+        [(r#"{"title":"t"}"#, false), (r#"{"title":"t","execution":{}}"#, true), ("{}", true)]
+    {
+        let mut page = catalog(tool);
+        assert_eq!((align(&mut page, &known), page != known), (differs, differs), "{tool}");
     }
 }
 
