@@ -1,6 +1,9 @@
 //! Requests and their replies, on streamable HTTP.
 
+use std::io;
+
 use axum::Json;
+use futures_util::stream;
 use http::StatusCode;
 use remit_tests::{SECRET, eventually, within};
 use serde_json::{Value, json};
@@ -102,6 +105,23 @@ async fn large_arguments_and_results_arrive_whole() {
     let reply = rig.agent.call_tool("erp", "read", json!({"text": text})).await.ok();
     assert!(reply["result"]["content"][0]["text"] == text);
     assert!(rig.forwarded()[0].json()["params"]["arguments"]["text"] == text);
+}
+
+#[tokio::test]
+async fn a_call_passes_up_to_the_size_limit_and_not_past_it() {
+    const LIMIT: usize = 128 << 20;
+    let rig = Rig::start().await;
+    let start = r#"{"id":1,"method":"tools/call","params":{"name":"read","arguments":{"text":""#;
+    let of_size = |size: usize| [start, &"a".repeat(size - start.len() - 4), r#""}}}"#].concat();
+    let chunked = |text| reqwest::Body::wrap_stream(stream::iter([io::Result::Ok(text)]));
+    for body in [of_size(LIMIT + 1).into(), chunked(of_size(LIMIT + 1))] {
+        let refusal = rig.agent.post_bytes("/erp", body).await.refused(413, "request_too_large");
+        assert!(refusal["error"]["message"].as_str().unwrap().contains("128 MiB"));
+    }
+    rig.result_next(json!({"content": []}));
+    rig.agent.post_bytes("/erp", chunked(of_size(LIMIT))).await.ok();
+    let sizes: Vec<_> = rig.forwarded().iter().map(|request| request.body.len()).collect();
+    assert_eq!(sizes, [LIMIT]);
 }
 
 #[tokio::test]
