@@ -17,8 +17,8 @@ CREATE TABLE sidecars (
     -- It kept a write waiting, and delays no other until it has caught up.
     lagging      boolean NOT NULL DEFAULT false,
     seen_at      timestamptz NOT NULL,
-    -- Written before each heartbeat is sent, so it cannot be fresher than this.
-    heartbeat_at timestamptz NOT NULL,
+    -- It refuses every call after this. Moved on before each heartbeat is sent.
+    stale_at     timestamptz NOT NULL,
     PRIMARY KEY (project_id, id)
 ) WITH (fillfactor = 50);
 
@@ -150,6 +150,20 @@ CREATE TABLE last_calls (
     PRIMARY KEY (project_id, application_id, environment)
 ) WITH (fillfactor = 50);
 
+-- Refusals that no audit entry has counted yet.
+CREATE TABLE refusal_counts (
+    project_id     uuid NOT NULL,
+    application_id uuid NOT NULL,
+    environment    text NOT NULL,
+    code           text NOT NULL,
+    calls          bigint NOT NULL,
+    last_at        timestamptz NOT NULL,
+    last_resource  text NOT NULL,
+    audited_at     timestamptz,
+    PRIMARY KEY (project_id, application_id, environment, code)
+);
+CREATE INDEX ON refusal_counts (project_id) WHERE calls > 0;
+
 CREATE TABLE runs (
     project_id     uuid NOT NULL,
     id             uuid NOT NULL,
@@ -263,6 +277,7 @@ CALL isolate('calls');
 CALL isolate('call_totals');
 CALL isolate('resource_totals');
 CALL isolate('last_calls');
+CALL isolate('refusal_counts');
 CALL isolate('runs');
 CALL make_permanent('calls');
 CREATE TRIGGER verbatim BEFORE UPDATE OR TRUNCATE ON ledger_batches EXECUTE FUNCTION refuse_change();

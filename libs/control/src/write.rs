@@ -104,7 +104,7 @@ impl Write {
         self.append(event, Outcome::Allow).await
     }
 
-    async fn append(&mut self, event: Event, outcome: Outcome) -> Result<()> {
+    pub(crate) async fn append(&mut self, event: Event, outcome: Outcome) -> Result<()> {
         let entry = AuditEntry {
             project: self.project,
             sequence: self.head.audit_sequence + 1,

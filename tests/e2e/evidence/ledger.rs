@@ -112,6 +112,42 @@ async fn faulty_batches_are_kept_and_shown_and_block_nothing() {
 }
 
 #[tokio::test]
+async fn refusals_reach_the_audit_log_many_to_an_entry() {
+    let remit = Remit::start().await;
+    let mut chain = chain();
+    let mut refuse = async |calls| {
+        for _ in 0..calls {
+            chain.decide("llm", model(), |call| {
+                call.refused = Some(Code::ApplicationToolNotGranted)
+            });
+        }
+        chain.ship(&as_sidecar(&remit)).await;
+    };
+    let audited = async || {
+        let details =
+            column(&remit, "/v1/audit?action=application.call&outcome=deny", "detail").await;
+        Vec::from_iter(details.as_array().unwrap().iter().map(|detail| detail["calls"].clone()))
+    };
+    refuse(2).await;
+    remit_tests::until("the first are audited", async || audited().await == [2]).await;
+    refuse(30).await;
+    refuse(40).await;
+    remit.advance(SignedDuration::from_mins(1));
+    ledger::maintain(&remit.control, 5).await.unwrap();
+    assert_eq!(audited().await, [2, 70]);
+}
+
+#[tokio::test]
+async fn a_call_that_is_still_open_shows_that_its_application_ran() {
+    let remit = Remit::start().await;
+    let mut chain = chain();
+    chain.decide("llm", model(), |_| {});
+    chain.ship(&as_sidecar(&remit)).await;
+    let tx = remit.control.read(remit.project).await.unwrap();
+    assert!(ledger::last_call(&tx, chain.application).await.unwrap().is_some());
+}
+
+#[tokio::test]
 async fn tampering_in_the_database_shows() {
     let remit = Remit::start().await;
     let mut chain = chain();
@@ -163,6 +199,13 @@ async fn pages_and_summaries_agree_with_the_calls_for_any_period() {
         assert_eq!(summary.ok()["allowed"], expected, "{from} to {to}");
     }
     remit.auditor.get("/v1/calls?application=nobody").await.refused(404, "application_not_found");
+    for list in ["calls", "calls/summary", "runs", "audit"] {
+        remit
+            .auditor
+            .get(&format!("/v1/{list}?since=-009999-01-03T00:00:00Z&until=9999-12-30T00:00:00Z"))
+            .await
+            .ok();
+    }
     remit.auditor.get("/v1/calls?after=x").await.refused(400, "invalid_request");
 }
 

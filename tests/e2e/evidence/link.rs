@@ -60,9 +60,14 @@ async fn a_stalled_sidecar_is_pending_by_name_and_catches_up_when_it_returns() {
     remit.admin.delete(&path).await.refused(409, "conflict");
     stalled.hang_up();
     until_statuses(&remit, json!({"brisk": "current", "stalled": "disconnected"})).await;
+    let (_, later) = hold(&remit, "prod").await;
+    let age = "UPDATE sidecars SET stale_at = now() WHERE name = 'stalled'";
+    remit.database.superuser().await.batch_execute(age).await.unwrap();
+    until_statuses(&remit, json!({"brisk": "current", "stalled": "stale"})).await;
+    assert_eq!(counts(&remit, later).await, (1, 0), "it has stopped deciding");
     remit.operator.delete(&path).await.refused(403, "forbidden");
     remit.admin.delete(&path).await.ok();
-    assert_eq!(counts(&remit, version).await, (1, 0));
+    until_statuses(&remit, json!({"brisk": "current"})).await;
 }
 
 #[tokio::test]

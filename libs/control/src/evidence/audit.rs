@@ -82,6 +82,7 @@ pub async fn list(
          ORDER BY sequence {order} LIMIT $8"
     );
     let Filter { action, actor, outcome, since, until, .. } = filter;
+    let (since, until) = (&ledger::bound(*since), &ledger::bound(*until));
     let (after, outcome) = (paging.after::<i64>()?, outcome.map(|outcome| outcome.to_string()));
     let rows = tx
         .query(

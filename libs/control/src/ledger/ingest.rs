@@ -12,7 +12,7 @@ use remit_policy::{
 };
 
 use super::{
-    columns, plan_each_time,
+    columns, plan_each_time, refusals,
     row::{self, Row, json},
     runs, totals,
 };
@@ -43,10 +43,21 @@ pub async fn ingest(
     let (covered, now) = (token.clone(), control.now());
     let reading = tokio::task::spawn_blocking(move || read(&body, &covered, now));
     let mut batches = reading.await.map_err(|error| Error::Internal(error.to_string()))??;
+    let mut due = false;
     for chain in batches.chunk_by_mut(|a, b| a.seal.chain == b.seal.chain) {
         let tx = plan_each_time(control.transaction(token.project_id).await?).await?;
         store(&tx, sidecar, chain, now).await?;
+        due |= refusals::any_due(&tx).await?;
         tx.commit().await?;
+    }
+    if due {
+        // The sidecar does not wait for the audit log's lock.
+        let (control, project) = (control.clone(), token.project_id);
+        tokio::spawn(async move {
+            if let Err(error) = refusals::audit(&control, project).await {
+                tracing::warn!(%error, "could not audit refused calls yet");
+            }
+        });
     }
     Ok(())
 }
@@ -180,17 +191,19 @@ async fn store(
         &[&tx.project, &id, &head.batch.cast_signed(), &head.hash, &closed],
     )
     .await?;
+    let mut open: Vec<_> = open.into_values().collect();
     if closed {
-        finished.extend(open.into_values().chain(take_open(tx, id).await?));
+        finished.append(&mut open);
+        finished.extend(take_open(tx, id).await?);
     } else if !open.is_empty() {
         tx.execute(
             "INSERT INTO open_calls SELECT $1, $2, unnest($3::int8[]), unnest($4::text[])
              ON CONFLICT DO NOTHING",
-            columns!(tx.project, id; for (n, row) in open => *n, json(row)),
+            columns!(tx.project, id; for row in open => row.n, json(row)),
         )
         .await?;
     }
-    finish(tx, id, finished).await
+    finish(tx, id, finished, &open).await
 }
 
 /// The numbers and digests of stored batches that share a number with one of these.
@@ -229,9 +242,14 @@ fn parse_open(rows: &[tokio_postgres::Row]) -> Result<Vec<Row>> {
     rows.iter().map(|row| Ok(serde_json::from_str(row.get(0))?)).collect()
 }
 
-/// Appends calls, and counts them in totals and runs.
-pub(super) async fn finish(tx: &Tx, chain: ChainId, mut rows: Vec<Row>) -> Result<()> {
-    if rows.is_empty() {
+/// Appends calls, and counts them in totals and runs. An open call shows only that its agent is alive.
+pub(super) async fn finish(
+    tx: &Tx,
+    chain: ChainId,
+    mut rows: Vec<Row>,
+    open: &[Row],
+) -> Result<()> {
+    if rows.is_empty() && open.is_empty() {
         return Ok(());
     }
     rows.sort_by_cached_key(|row| (row.at, row.n));
@@ -239,5 +257,7 @@ pub(super) async fn finish(tx: &Tx, chain: ChainId, mut rows: Vec<Row>) -> Resul
     // Sidecars share totals and runs, so they take turns from here, after the heavy part.
     tx.execute("SELECT pg_advisory_xact_lock(2, hashtext($1::uuid::text))", &[&tx.project]).await?;
     totals::add(tx, &rows).await?;
+    totals::add_last_calls(tx, &rows, open).await?;
+    refusals::count(tx, &rows).await?;
     runs::add(tx, &rows).await
 }

@@ -2,6 +2,7 @@
 
 pub mod calls;
 mod ingest;
+mod refusals;
 pub mod resources;
 mod retention;
 mod row;
@@ -11,6 +12,7 @@ mod totals;
 pub mod verify;
 
 pub use ingest::ingest;
+use jiff::Timestamp;
 pub use retention::maintain;
 pub(crate) use row::{name, text};
 pub use totals::last_call;
@@ -33,6 +35,11 @@ macro_rules! columns {
     };
 }
 pub(crate) use columns;
+
+/// A filter's time, within what PostgreSQL can hold. No record is older.
+pub(crate) fn bound(time: Option<Timestamp>) -> Option<Timestamp> {
+    time.map(|time| time.max(Timestamp::UNIX_EPOCH))
+}
 
 /// These tables grow fast and their filters are optional, so no one plan suits every execution.
 async fn plan_each_time(tx: Tx) -> Result<Tx> {

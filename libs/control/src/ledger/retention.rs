@@ -5,7 +5,7 @@ use remit_policy::ids::ChainId;
 
 use super::{
     ingest::{finish, take_open},
-    start_of_day,
+    refusals, start_of_day,
 };
 use crate::{Control, Denial, ProjectId, Result, calls::leases, projects};
 
@@ -21,6 +21,7 @@ pub async fn maintain(control: &Control, days: u32) -> Result<()> {
     let cutoff = start_of_day(cutoff.max(Timestamp::UNIX_EPOCH));
     for project in projects::all(control).await? {
         abandon_dead_chains(control, project.id).await?;
+        refusals::audit(control, project.id).await?;
         prune_batches(control, project.id, cutoff).await?;
         prune_derived(control, project.id, cutoff).await?;
     }
@@ -42,7 +43,7 @@ async fn abandon_dead_chains(control: &Control, project: ProjectId) -> Result<()
                        LIMIT 1 FOR UPDATE SKIP LOCKED)
                    RETURNING id";
         let Some(row) = tx.query_opt(sql, &[&tx.now]).await? else { return Ok(()) };
-        finish(&tx, row.get(0), take_open(&tx, row.get(0)).await?).await?;
+        finish(&tx, row.get(0), take_open(&tx, row.get(0)).await?, &[]).await?;
         tx.commit().await?;
     }
 }
@@ -92,7 +93,7 @@ async fn prune_derived(control: &Control, project: ProjectId, cutoff: Timestamp)
         "DELETE FROM runs WHERE started_at < $1 AND last_call_at < $1",
         "DELETE FROM ledger_chains AS chain WHERE received_at < $1 AND pruned_batch = head_batch
              AND closed AND NOT EXISTS (SELECT FROM ledger_batches WHERE chain_id = chain.id)",
-        "DELETE FROM sidecars WHERE heartbeat_at < $1 AND heartbeat_at < now() - interval '30 days'",
+        "DELETE FROM sidecars WHERE stale_at < least($1, now())",
     ] {
         tx.execute(sql, &[&cutoff]).await?;
     }

@@ -1,6 +1,6 @@
 //! Running sums, so that a summary never has to read every call.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 use remit_policy::{digest::Digest, ids::ApplicationId, refusal::Code};
@@ -18,8 +18,7 @@ pub(super) const HOUR: i64 = 3600;
 
 pub(super) async fn add(tx: &Tx, rows: &[Row]) -> Result<()> {
     add_calls(tx, rows).await?;
-    add_resources(tx, rows).await?;
-    add_last_calls(tx, rows).await
+    add_resources(tx, rows).await
 }
 
 /// The start of the hour or day, in UTC, that holds `at`.
@@ -82,12 +81,15 @@ async fn add_resources(tx: &Tx, rows: &[Row]) -> Result<()> {
     Ok(())
 }
 
-async fn add_last_calls(tx: &Tx, rows: &[Row]) -> Result<()> {
+pub(super) async fn add_last_calls(tx: &Tx, finished: &[Row], open: &[Row]) -> Result<()> {
     // An application that was turned away at the door has not run.
     let admitted =
         |row: &&Row| !matches!(row.refused, Some(Code::ApplicationSuspended | Code::InvalidKey));
-    let last: BTreeMap<_, _> =
-        rows.iter().filter(admitted).filter_map(|row| Some((row.agent()?, row.at))).collect();
+    let mut last = HashMap::new();
+    let rows = finished.iter().chain(open).filter(admitted);
+    for (agent, at) in rows.filter_map(|row| Some((row.agent()?, row.at))) {
+        last.entry(agent).and_modify(|last| *last = at.max(*last)).or_insert(at);
+    }
     tx.execute(
         "INSERT INTO last_calls AS old
          SELECT $1, unnest($2::uuid[]), unnest($3::text[]), unnest($4::timestamptz[])

@@ -21,6 +21,7 @@ use super::{
     SILENCE, announce_progress,
     delta::{self, Encoded},
     head,
+    sidecars::deciding_seconds,
 };
 use crate::{Control, ProjectId, Result, Tx, ledger::columns, sidecar_tokens::SidecarToken};
 
@@ -171,7 +172,7 @@ impl Feed {
             .send_if_modified(|pulse| std::mem::replace(&mut pulse.version, version) != version);
 
         let advanced = news.iter().any(|(_, member)| member.advanced || member.left);
-        record(&tx, &news, version, beat).await?;
+        record(&tx, &news, version).await?;
         if advanced {
             announce_progress(&tx).await?;
         }
@@ -222,10 +223,12 @@ impl Feed {
 }
 
 /// A sidecar's row follows its newest socket. An older one takes it back if that closes first.
-async fn record(tx: &Tx, news: &[(Uuid, Member)], head: Version, beat: bool) -> Result<()> {
+async fn record(tx: &Tx, news: &[(Uuid, Member)], head: Version) -> Result<()> {
     if news.is_empty() {
         return Ok(());
     }
+    // One that is behind may still have an earlier, longer allowance.
+    let seconds = deciding_seconds(tx).await?;
     // Losing this in a crash only makes a sidecar look further behind than it is.
     tx.execute("SET LOCAL synchronous_commit = off", &[]).await?;
     tx.execute(
@@ -233,11 +236,12 @@ async fn record(tx: &Tx, news: &[(Uuid, Member)], head: Version, beat: bool) -> 
              epoch = new.epoch, sequence = new.sequence,
              lagging = lagging AND (new.epoch, new.sequence) < ($1, $2),
              seen_at = CASE WHEN heard THEN now() ELSE seen_at END,
-             heartbeat_at = CASE WHEN $3 THEN now() ELSE heartbeat_at END
+             stale_at = greatest(now() + make_interval(secs => $3),
+                 CASE WHEN (new.epoch, new.sequence) < ($1, $2) THEN stale_at END)
          FROM unnest($4::uuid[], $5::uuid[], $6::int8[], $7::int8[], $8::bool[], $9::bool[])
              AS new (socket, id, epoch, sequence, heard, gone)
          WHERE sidecars.id = new.id AND (connection = socket OR connection IS NULL AND heard)",
-        columns!(head.epoch, head.sequence, beat; for (connection, member) in news =>
+        columns!(head.epoch, head.sequence, seconds; for (connection, member) in news =>
             *connection,
             member.sidecar,
             member.acknowledged.epoch,

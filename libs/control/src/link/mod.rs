@@ -39,6 +39,7 @@ pub struct Hub {
     pub admitting: Semaphore,
     loading: Semaphore,
     pub(crate) ingesting: Semaphore,
+    pub(crate) auditing: Semaphore,
 }
 
 impl Default for Hub {
@@ -51,6 +52,7 @@ impl Default for Hub {
             admitting: Semaphore::new(4),
             loading: Semaphore::new(2),
             ingesting: Semaphore::new(4),
+            auditing: Semaphore::new(1),
         }
     }
 }

@@ -19,6 +19,7 @@ use super::{
     SILENCE, announce_progress,
     feed::{self, Pulse, Seat},
     head,
+    sidecars::deciding_seconds,
 };
 use crate::{Control, Denial, Error, Result, catalogs, ledger::name, sidecar_tokens::SidecarToken};
 
@@ -88,11 +89,11 @@ async fn register(
     let Version { epoch, sequence } = if ahead { Version::default() } else { version };
     tx.execute(
         "INSERT INTO sidecars (id, name, software, environments, applications, connection, epoch,
-             sequence, seen_at, heartbeat_at)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, now(), now())
+             sequence, seen_at, stale_at)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, now(), now() + make_interval(secs => $9))
          ON CONFLICT (project_id, id) DO UPDATE SET name = $2, software = $3, environments = $4,
              applications = $5, connection = $6, epoch = $7, sequence = $8, lagging = false,
-             seen_at = now(), heartbeat_at = now()",
+             seen_at = now(), stale_at = greatest(sidecars.stale_at, excluded.stale_at)",
         &[
             &sidecar,
             &label,
@@ -102,6 +103,7 @@ async fn register(
             &(!ahead).then_some(connection),
             &epoch,
             &sequence,
+            &deciding_seconds(&tx).await?,
         ],
     )
     .await?;

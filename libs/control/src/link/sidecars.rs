@@ -57,13 +57,13 @@ async fn select(tx: &Tx, rest: &str, id: Option<SidecarId>, limit: i64) -> Resul
     let sql = format!(
         "SELECT id, name, software, environments, applications, seen_at AS last_seen_at,
              {CONNECTED} AS connected, json_build_object('epoch', epoch, 'sequence', sequence) AS version,
-             CASE WHEN heartbeat_at <= now() - make_interval(secs => $3) THEN 'stale'
-                 WHEN (epoch, sequence) < ($4, $5) THEN 'pending'
+             CASE WHEN stale_at <= now() THEN 'stale'
+                 WHEN (epoch, sequence) < ($3, $4) THEN 'pending'
                  WHEN {CONNECTED} THEN 'current' ELSE 'disconnected' END AS status
          FROM sidecars WHERE {rest} ORDER BY name, id LIMIT $2"
     );
-    let (seconds, head) = (deciding_seconds(tx).await?, head(tx).await?);
-    tx.all(&sql, &[&id, &limit, &seconds, &head.epoch, &head.sequence]).await
+    let head = head(tx).await?;
+    tx.all(&sql, &[&id, &limit, &head.epoch, &head.sequence]).await
 }
 
 pub async fn list(control: &Control, actor: &Actor, paging: &Paging) -> Result<Page<Sidecar>> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 use utoipa::ToSchema;
 
-use super::sidecars::{CONNECTED, deciding_seconds};
+use super::sidecars::CONNECTED;
 use crate::{
     Control, Denial, ProjectId, Result, SNAPSHOT_CHANNEL,
     catalogs::{self, Listed},
@@ -87,16 +87,14 @@ pub async fn confirm(
 ) -> Result<Acknowledgements> {
     let deadline = Instant::now() + ACKNOWLEDGEMENT_WAIT;
     control.hub().wake(project);
-    let seconds = deciding_seconds(&control.read(project).await?).await?;
     let look = || async {
         let sql = "SELECT count(*) FILTER (WHERE (epoch, sequence) >= ($1, $2)),
                        count(*) FILTER (WHERE (epoch, sequence) < ($1, $2))
-                   FROM sidecars WHERE heartbeat_at > now() - make_interval(secs => $3)
-                       AND coalesce($4 = ANY(environments), true) AND coalesce($5 = ANY(applications), true)";
+                   FROM sidecars WHERE stale_at > now()
+                       AND coalesce($3 = ANY(environments), true) AND coalesce($4 = ANY(applications), true)";
         let tx = control.read(project).await?;
         let Version { epoch, sequence } = &version;
-        let row =
-            tx.query_one(sql, &[epoch, sequence, &seconds, &environment, &application]).await?;
+        let row = tx.query_one(sql, &[epoch, sequence, &environment, &application]).await?;
         Ok(Acknowledgements { acknowledged: row.get(0), pending: row.get(1) })
     };
     let counts = watch(control, deadline, look, |counts| counts.pending == 0).await?;
