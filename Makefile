@@ -21,7 +21,7 @@ lint:
 	cargo clippy --locked --workspace --all-targets --features bench -- -D warnings
 	cd tests && .venv/bin/ruff check . && .venv/bin/ruff format --check .
 	cd tests && node_modules/.bin/biome ci .
-	shellcheck scripts/* .ci/run
+	shellcheck scripts/* .ci/run fuzz/run
 
 format:
 	@$(TOOLS) test

@@ -37,6 +37,9 @@ pub struct Connection {
     /// With `remit dev`, act in this role [default: the one that the command needs]
     #[arg(long = "as", id = "as_role", env = "REMIT_AS", global = true, value_name = "ROLE")]
     role: Option<String>,
+    /// As a platform administrator, read this project instead of your own
+    #[arg(long, env = "REMIT_PROJECT", global = true, value_name = "PROJECT")]
+    in_project: Option<String>,
     #[command(flatten)]
     folder: Folder,
     #[command(flatten)]
@@ -50,6 +53,10 @@ impl Connection {
 
     /// `role` picks among the tokens of `remit dev`. A token that the user gave is used as it is.
     pub fn client_as(&self, role: &str) -> Result<Client> {
+        Ok(Client { project: self.in_project.clone(), ..self.sign_in(role)? })
+    }
+
+    fn sign_in(&self, role: &str) -> Result<Client> {
         if let (Some(url), Some(token)) = (&self.url, &self.token) {
             return Client::new(url.clone(), token.clone());
         }
@@ -86,6 +93,7 @@ pub struct Client {
     http: reqwest::Client,
     url: Url,
     token: String,
+    project: Option<String>,
 }
 
 impl Client {
@@ -94,13 +102,17 @@ impl Client {
             bail!("{url}: admin's address starts with https:// or http://");
         }
         let http = http_client(&url)?;
-        Ok(Self { http, url, token: token.trim().into() })
+        Ok(Self { http, url, token: token.trim().into(), project: None })
     }
 
     /// `path` starts with `/v1`. Put names in it with [`segment`].
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let url = format!("{}{path}", self.url.as_str().trim_end_matches('/'));
-        self.http.request(method, url).bearer_auth(&self.token)
+        let request = self.http.request(method, url).bearer_auth(&self.token);
+match &self.project {
+Some(project) => request.header("x-remit-project", project),
+None => request,
+}
     }
 
     /// Any reply but a success becomes a [`Problem`].

@@ -11,7 +11,7 @@ const MAX_COLUMNS: usize = 8;
 /// In the order in which a table shows them.
 const WELL_KNOWN: &str = "name at sequence application version revision environment upstream resource \
     verdict code action actor outcome protocol url min_tier kind roles target tier state status stage \
-    certification run end_state calls id passed author reason expires_at revoked_at lifted_at last_seen_at \
+    certification run end_state calls passed author reason expires_at revoked_at lifted_at last_seen_at \
     created_by created_at";
 
 #[derive(Clone, Copy, clap::Args)]
@@ -75,13 +75,16 @@ fn telling_columns(rows: &[Value]) -> Vec<&str> {
     let is_telling =
         |name: &&str| rows.iter().any(|row| !row[name].is_null() && !is_nested(&row[name]));
     let mut columns: Vec<_> = WELL_KNOWN.split_whitespace().filter(is_telling).collect();
-    if columns.len() < 3 {
+    if columns.len() < 2 {
         let others = rows[0].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
         let others: Vec<_> =
             others.filter(|name| is_telling(name) && !columns.contains(name)).collect();
         columns.extend(others);
     }
-    columns.truncate(MAX_COLUMNS);
+    // The id is what the next command takes, so there is always room for it.
+    columns.retain(|name| *name != "id");
+    columns.truncate(MAX_COLUMNS - 1);
+    columns.extend(Some("id").filter(is_telling));
     columns
 }
 

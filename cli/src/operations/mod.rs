@@ -58,14 +58,16 @@ impl Operations {
                     all.iter()
                         .any(|other| other.group.as_deref() == Some(group) && other.verb == verb)
                 };
-                let (group, verb) = names::of(&method, path, taken);
+                let fields = fields::of(api, path, spec);
+let is_paged = fields.iter().any(|field| field.name == "after");
+let (group, verb) = names::of(&method, path, is_paged, taken);
                 all.push(Operation {
                     group: Some(group),
                     verb,
                     about: fields::help(&spec["summary"]),
                     method,
                     path: path.clone(),
-                    fields: fields::of(api, path, spec),
+                    fields,
                     body: spec.get("requestBody").map(|_| Map::new()),
                 });
             }

@@ -25,18 +25,21 @@ const ROLES: [(&str, &str); 11] = [
     ("/applications", "developer"),
 ];
 
+/// Plurals that mean little without their parent, so they are its verbs.
+const PARTS: [&str; 2] = ["cases", "changes"];
+
 pub fn role(path: &str) -> &'static str {
     ROLES.iter().find(|(words, _)| path.contains(words)).map_or("admin", |(_, role)| role)
 }
 
 /// A group, which is the route's last collection, and a verb: its last word, or else its method's.
-pub fn of(method: &Method, path: &str, taken: impl Fn(&str, &str) -> bool) -> (String, String) {
+pub fn of(method: &Method, path: &str, is_paged: bool, taken: impl Fn(&str, &str) -> bool) -> (String, String) {
     let is_word = |segment: &&str| !segment.starts_with('{');
     let mut words: Vec<_> = path.split('/').skip(2).filter(is_word).collect();
     let last = words.pop().unwrap_or_default();
     let is_item = path.ends_with('}');
     let plain = match *method {
-        Method::GET if !is_item && singular(last).is_some() => "list",
+        Method::GET if is_paged || (!is_item && singular(last).is_some()) => "list",
         Method::GET => "get",
         Method::POST => "create",
         Method::PUT => "set",
@@ -44,7 +47,7 @@ pub fn of(method: &Method, path: &str, taken: impl Fn(&str, &str) -> bool) -> (S
         _ => "delete",
     };
     let (group, verb, otherwise) = match words.pop() {
-        Some(parent) if !is_item && singular(last).is_none() => {
+        Some(parent) if !is_item && (singular(last).is_none() || PARTS.contains(&last)) => {
             (parent, last, format!("set-{last}"))
         }
         parent => {
@@ -95,7 +98,7 @@ mod tests {
             (Method::POST, "/v1/applications/{app}/releases/{v}/rollback", "releases rollback"),
             (Method::PUT, "/v1/tier-policy", "tier-policy set"),
         ] {
-            let (group, verb) = of(&method, path, |_, verb| verb == "lifecycle");
+            let (group, verb) = of(&method, path, false, |_, verb| verb == "lifecycle");
             assert_eq!(format!("{group} {verb}"), expected);
         }
     }

@@ -8,7 +8,9 @@ use remit_policy::{
         widening,
     },
     manifest::Manifest,
+    tier::Tier,
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -39,7 +41,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let file = RemitFile::read(&args.location.file)?;
     let (client, path) = (args.connection.client_as("developer")?, application_path(&file.name));
-    let stored = client.find(&path).await?.unwrap_or_else(|| json!(Record::default()));
+    let stored = client.find(&path).await?.unwrap_or(json!({"environments": Record::default().environments}));
     let environments = file.record.get("environments").unwrap_or(&stored["environments"]);
     let environment = environment(args.environment.as_deref(), environments);
     let active = match live(&stored).find(|one| one["environment"] == environment) {
@@ -61,7 +63,11 @@ pub async fn run(args: Args) -> Result<()> {
         }
     }
     let record = edits.iter().filter(|(field, _)| !Manifest::FIELDS.contains(&field.as_str()));
-    diff.extend(record.map(|(field, value)| Change::new(field, &stored[field], value, false)));
+    let tier = |value: &Value| Tier::deserialize(value).ok();
+    diff.extend(record.map(|(field, value)| {
+        let lowers_tier = field == "tier" && tier(value) < tier(&stored[field]);
+        Change::new(field, &stored[field], value, lowers_tier)
+    }));
     diff.extend(file.upstream_changes(&client).await?.into_iter().flat_map(|(_, changes)| changes));
 
     if args.connection.output.json {

@@ -44,11 +44,13 @@ async fn an_application_goes_from_registration_to_suspension_by_commands() {
     assert!(blocked.contains("\n  - "), "{blocked}");
     say(&remit.operator, "suspend helper --reason Enough").await.ok();
 
+    admin.post("/v1/projects", json!({"name": "other"})).await.ok();
+    assert_eq!(say(admin, "applications list --in-project other").await.ok(), "none\n");
     let table = say(&remit.auditor, "applications list").await.ok();
     let rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
     let status = rows[0].iter().position(|column| *column == "STATUS").unwrap();
     assert_eq!((rows[1][0], rows[1][status]), ("helper", "suspended"));
-    assert!(say(&remit.auditor, "registry get --format csv").await.ok().contains(r#""helper","#));
+    assert!(say(&remit.auditor, "registry list --format csv").await.ok().contains(r#""helper","#));
 }
 
 #[tokio::test]

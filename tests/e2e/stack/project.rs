@@ -74,6 +74,8 @@ async fn deploy_follows_a_review_and_can_be_run_again() {
     let remit = Remit::start().await;
     remit.upstream("openai", "openai", "http://127.0.0.1:1").await;
     developer(&remit, &["init", "helper"]).await.ok();
+    let file = fs::read_to_string(remit.dir.path().join("remit.yaml")).unwrap();
+    write(&remit, &file.replace("# intended_use", "intended_use"));
     let deploy = async || developer(&remit, &["deploy", "--wait", "--json"]).await;
     let decide = async |waiting: Finished, decision| {
         assert_eq!(waiting.code, Some(4), "{waiting:?}");
