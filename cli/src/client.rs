@@ -109,10 +109,10 @@ impl Client {
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let url = format!("{}{path}", self.url.as_str().trim_end_matches('/'));
         let request = self.http.request(method, url).bearer_auth(&self.token);
-match &self.project {
-Some(project) => request.header("x-remit-project", project),
-None => request,
-}
+        match &self.project {
+            Some(project) => request.header("x-remit-project", project),
+            None => request,
+        }
     }
 
     /// Any reply but a success becomes a [`Problem`].

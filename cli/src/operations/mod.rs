@@ -59,8 +59,8 @@ impl Operations {
                         .any(|other| other.group.as_deref() == Some(group) && other.verb == verb)
                 };
                 let fields = fields::of(api, path, spec);
-let is_paged = fields.iter().any(|field| field.name == "after");
-let (group, verb) = names::of(&method, path, is_paged, taken);
+                let is_paged = fields.iter().any(|field| field.name == "after");
+                let (group, verb) = names::of(&method, path, is_paged, taken);
                 all.push(Operation {
                     group: Some(group),
                     verb,

@@ -33,7 +33,12 @@ pub fn role(path: &str) -> &'static str {
 }
 
 /// A group, which is the route's last collection, and a verb: its last word, or else its method's.
-pub fn of(method: &Method, path: &str, is_paged: bool, taken: impl Fn(&str, &str) -> bool) -> (String, String) {
+pub fn of(
+    method: &Method,
+    path: &str,
+    is_paged: bool,
+    taken: impl Fn(&str, &str) -> bool,
+) -> (String, String) {
     let is_word = |segment: &&str| !segment.starts_with('{');
     let mut words: Vec<_> = path.split('/').skip(2).filter(is_word).collect();
     let last = words.pop().unwrap_or_default();

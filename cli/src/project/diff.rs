@@ -41,7 +41,10 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let file = RemitFile::read(&args.location.file)?;
     let (client, path) = (args.connection.client_as("developer")?, application_path(&file.name));
-    let stored = client.find(&path).await?.unwrap_or(json!({"environments": Record::default().environments}));
+    let stored = client
+        .find(&path)
+        .await?
+        .unwrap_or(json!({"environments": Record::default().environments}));
     let environments = file.record.get("environments").unwrap_or(&stored["environments"]);
     let environment = environment(args.environment.as_deref(), environments);
     let active = match live(&stored).find(|one| one["environment"] == environment) {

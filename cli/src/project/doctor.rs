@@ -82,7 +82,11 @@ pub async fn run(args: Args) -> Result<()> {
         for Finding { level, code, subject, detail } in &findings {
             line(format_args!("{level}: {subject}: {detail} ({code})"))?;
         }
-        line(format_args!("Findings: {}. Upstreams examined: {}.", findings.len(), examined.len()))?;
+        line(format_args!(
+            "Findings: {}. Upstreams examined: {}.",
+            findings.len(),
+            examined.len()
+        ))?;
     }
     if findings.iter().any(|finding| finding.level == "error") {
         Err(Exit(1).into())

@@ -103,7 +103,10 @@ impl RemitFile {
             let stored = client.find(&upstream_path(name)).await?.unwrap_or_default();
             let mut changes = Diff::of_fields(&stored, wanted).changes;
             let is_blank = |value: &Value| *value == json!({}) || *value == false;
-changes.retain(|change| wanted.get(&change.field).is_some() && !(stored.is_null() && is_blank(&change.after)));
+            changes.retain(|change| {
+                wanted.get(&change.field).is_some()
+                    && !(stored.is_null() && is_blank(&change.after))
+            });
             changes
                 .iter_mut()
                 .for_each(|change| change.field = format!("upstreams.{name}.{}", change.field));

@@ -186,3 +186,34 @@ async fn doctor_finds_each_fault_and_none_in_a_healthy_project() {
     remit.calls(&writer, 2).await;
     finds_all(doctor(&[]).await);
 }
+
+#[tokio::test]
+async fn deploy_waits_for_the_gate_that_dev_runs_and_reports_its_failure() {
+    let (home, model) = (TempDir::new().unwrap(), Mock::model().await);
+    let dev = Dev::start(&home.path().join("dev")).await;
+    let deploy = async |instructions: &str| {
+        let file = json!({
+            "name": "tutor", "tier": "medium", "intended_use": "Teaches", "liveness": "on_demand",
+            "models": ["gpt-*"], "model": {"upstream": "openai", "name": "gpt-4o"},
+            "instructions": instructions, "upstreams": {"openai": {"protocol": "openai", "url": model.url}},
+        });
+        fs::write(home.path().join("remit.yaml"), file.to_string()).unwrap();
+        let mut deploy = remit(&["deploy", "--wait", "--replace", "--junit", "gate.xml"]);
+        run(deploy.env("REMIT_DIR", &dev.dir).current_dir(&home)).await
+    };
+    assert_eq!(deploy("Be kind.").await.code, Some(4));
+    let case = json!({"id": "sum", "input": "1 + 1", "assert": [{"type": "equals", "value": "2"}], "must_pass": true});
+    dev.caller("developer")
+        .put("/v1/applications/tutor/suites/sums", json!({"cases": [case]}))
+        .await
+        .ok();
+
+    let failed = deploy("Be brief.").await;
+
+    assert!(failed.code == Some(3) && failed.stdout.contains("Its gate failed"), "{failed:?}");
+    let report = fs::read_to_string(home.path().join("gate.xml")).unwrap();
+    assert!(report.contains("sum") && report.contains("<failure"), "{report}");
+    let advice: Vec<_> =
+        failed.stdout.rsplit("See: remit ").next().unwrap().split_whitespace().collect();
+    assert!(run(remit(&advice).env("REMIT_DIR", &dev.dir)).await.ok().contains("sum"));
+}
