@@ -83,6 +83,8 @@ pub async fn run(
         sidecar_token: sidecar,
         tokens: roles,
     };
+    let worker =
+        isolated(&[("--database-url", &postgres.url), ("--proxy-url", &session.proxy_url)])?;
     let sidecar = isolated(&[
         ("--drain-timeout", &"2"),
         ("--admin-url", &session.admin_url),
@@ -91,8 +93,9 @@ pub async fn run(
         ("--state-dir", &dir.join("sidecar")),
     ])?;
 
-    let stop_admin = CancellationToken::new();
+    let (stop_admin, stop_worker) = (CancellationToken::new(), CancellationToken::new());
     let admin = tokio::spawn(admin.serve(stop_admin.clone()));
+    let mut worker = pin!(remit_worker::run(worker, stop_worker.clone()).fuse());
     let mut sidecar = pin!(run_sidecar(sidecar).fuse());
     let ready_then_work = async {
         sidecar_ready(&session.proxy_url).await?;
@@ -103,11 +106,14 @@ pub async fn run(
         () = stop.cancelled() => Ok(()),
         outcome = ready_then_work => outcome,
         outcome = &mut sidecar => outcome.context("the sidecar failed"),
+        outcome = &mut worker => outcome.context("the worker failed"),
         () = exit_of(&mut postgres) => Err(anyhow!("PostgreSQL stopped; its log is in {}", dir.join("postgres").display())),
     };
 
     // Callers go first, and admin last, so that the sidecar can ship its ledger.
     Session::remove(dir);
+    stop_worker.cancel();
+    wind_down(worker).await;
     // The sidecar listens for signals itself, and has heard the one that cancelled `stop`.
     if !stop.is_cancelled() && !sidecar.is_terminated() {
         kill(Pid::this(), Signal::SIGTERM)?;

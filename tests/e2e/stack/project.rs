@@ -204,7 +204,10 @@ async fn deploy_waits_for_the_gate_that_dev_runs_and_reports_its_failure() {
     assert_eq!(deploy("Be kind.").await.code, Some(4));
     let case = json!({"id": "sum", "input": "1 + 1", "assert": [{"type": "equals", "value": "2"}], "must_pass": true});
     dev.caller("developer")
-        .put("/v1/applications/tutor/suites/sums", json!({"cases": [case]}))
+        .put(
+            "/v1/applications/tutor/suites/sums",
+            json!({"cases": [case], "criteria": [{"dimension": "accuracy", "min_score": 50}]}),
+        )
         .await
         .ok();
 
