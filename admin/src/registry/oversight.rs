@@ -33,6 +33,7 @@ pub fn routes() -> Routes {
 #[into_params(parameter_in = Query)]
 struct WhosePolicy {
     /// For a write, `platform` by default for a platform administrator, and `project` for others.
+    #[param(inline)]
     scope: Option<Scope>,
 }
 

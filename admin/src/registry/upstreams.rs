@@ -56,17 +56,17 @@ async fn put(
     reviewed(upstreams::put(&control, &actor, &name, body).await?)
 }
 
-/// Remove an upstream that nothing has pinned.
+/// Remove an upstream that no active deployment can call.
 #[utoipa::path(
     delete, path = "/v1/upstreams/{name}",
-    responses((status = 200, body = UpstreamView))
+    responses((status = 200, body = Reviewed<UpstreamView>), (status = 202, description = "A loosening waits for approval", body = Reviewed<UpstreamView>))
 )]
 async fn delete(
     State(control): State<Control>,
     Caller(actor): Caller,
     Path(name): Path<String>,
-) -> Reply<UpstreamView> {
-    Ok(Json(upstreams::delete(&control, &actor, &name).await?))
+) -> StatusReply<Reviewed<UpstreamView>> {
+    reviewed(upstreams::delete(&control, &actor, &name).await?)
 }
 
 /// Have a change reviewed ahead of time, once for all that depend on the upstream.

@@ -1,6 +1,5 @@
 //! Recording and revoking attestations. None is ever deleted.
 
-use jiff::{Timestamp, civil::Date};
 use remit_policy::{
     digest::Digest,
     governance::{
@@ -37,9 +36,10 @@ pub struct NewAttestation {
     /// A time, or a date that holds to its end in UTC.
     pub valid_until: Option<String>,
     /// An http or https URL.
-    #[serde(alias = "uri")]
     pub evidence_url: Option<String>,
-    pub sha256: Option<Digest>,
+    /// Where the document is kept, in any scheme.
+    pub uri: Option<String>,
+    pub sha256: Option<String>,
     pub title: Option<String>,
     pub note: Option<String>,
     /// For `supplier_information` only: one of the application's `dependencies`.
@@ -72,17 +72,9 @@ async fn subject(
     })
 }
 
-fn end_of(text: &str) -> Result<Timestamp, Denial> {
-    let end_of_day = || {
-        let date = Date::strptime("%F", text).ok()?;
-        format!("{}T00:00:00Z", date.tomorrow().ok()?).parse().ok()
-    };
-    let end = text.parse().ok().or_else(end_of_day).filter(|&end| end >= Timestamp::UNIX_EPOCH);
-    end.ok_or_else(|| {
-        Denial::invalid(
-            "valid_until: a time such as 2030-01-31T00:00:00Z, or a date such as 2030-01-31",
-        )
-    })
+fn fingerprint(text: &str) -> Result<Digest, Denial> {
+    let digest = text.trim_start_matches("sha256:").parse();
+    digest.map_err(|_| Denial::invalid("sha256: 64 hexadecimal digits"))
 }
 
 fn check_dependency(new: &NewAttestation, app: Option<&Application>) -> Result<(), Denial> {
@@ -103,6 +95,26 @@ fn check_dependency(new: &NewAttestation, app: Option<&Application>) -> Result<(
     Err(Denial::invalid(problem))
 }
 
+/// Only `evidence_url` is ever shown as a link, so a `uri` on the web fills it too.
+fn locations(
+    evidence_url: Option<String>,
+    uri: Option<String>,
+) -> Result<(Option<String>, Option<String>), Denial> {
+    let (evidence_url, uri) =
+        (input::note("evidence_url", evidence_url)?, input::note("uri", uri)?);
+    let scheme = |url: &String| Url::parse(url).ok().map(|url| url.scheme().to_owned());
+    let is_web = |url: &String| matches!(scheme(url).as_deref(), Some("http" | "https"));
+    if !evidence_url.iter().all(is_web) {
+        return Err(Denial::invalid("evidence_url: an http or https URL"));
+    }
+    if uri.iter().any(|uri| matches!(scheme(uri).as_deref(), None | Some("javascript" | "data"))) {
+        return Err(Denial::invalid(
+            "uri: where the document is kept, such as https://… or s3://…",
+        ));
+    }
+    Ok((evidence_url.or(uri.clone().filter(is_web)), uri))
+}
+
 pub async fn record(control: &Control, actor: &Actor, new: NewAttestation) -> Result<Attestation> {
     let action = "agent.attestation.recorded";
     let attempt = Event::new(action, &new.subject_id);
@@ -111,12 +123,14 @@ pub async fn record(control: &Control, actor: &Actor, new: NewAttestation) -> Re
         actor.require(&[Role::Attester])?;
         let (subject_id, app) = subject(&tx, new.subject_type, &new.subject_id).await?;
         check_dependency(&new, app.as_ref())?;
-        let evidence_url = input::note("evidence_url", new.evidence_url)?;
-        let is_web = |url: &String| {
-            Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
-        };
-        if !evidence_url.iter().all(is_web) {
-            return Err(Denial::invalid("evidence_url: an http or https URL").into());
+        let (evidence_url, uri) = locations(new.evidence_url, new.uri)?;
+        let attester = input::note("attester", new.attester)?.unwrap_or_else(|| actor.name.clone());
+        if new.independent
+            && app.iter().any(|app| app.record.all_owners().any(|owner| *owner == attester))
+        {
+            return Err(
+                Denial::invalid(format!("independent: {attester} owns the application")).into()
+            );
         }
         let attestation = Attestation {
             id: AttestationId(Uuid::now_v7()),
@@ -124,11 +138,16 @@ pub async fn record(control: &Control, actor: &Actor, new: NewAttestation) -> Re
             subject_type: new.subject_type,
             subject_id,
             application_id: app.map(|app| app.id),
-            attester: input::note("attester", new.attester)?.unwrap_or_else(|| actor.name.clone()),
+            attester,
             independent: new.independent,
-            valid_until: new.valid_until.as_deref().map(end_of).transpose()?,
+            valid_until: new
+                .valid_until
+                .as_deref()
+                .map(|end| input::end("valid_until", end))
+                .transpose()?,
             evidence_url,
-            sha256: new.sha256,
+            uri,
+            sha256: new.sha256.as_deref().map(fingerprint).transpose()?,
             title: input::note("title", new.title)?,
             note: input::note("note", new.note)?,
             dependency_id: new.dependency_id,

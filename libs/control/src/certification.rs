@@ -4,7 +4,7 @@ use remit_policy::{
     governance::{
         certification::{Certificate, Certification, DueReason, WINDOW},
         diff::Diff,
-        drift,
+        drift, widening,
     },
     ids::{ApplicationId, DeploymentId},
     pins::Pins,
@@ -259,14 +259,18 @@ pub async fn request_recertification(
         let pins = repin(&tx, &live, tier).await?;
         let mut editors = Vec::new();
         if let Some(pins) = &pins {
-            diff.compare("tier", live.tier, tier, true);
-            diff.extend(pins::changes(&tx, &live.pins, pins).await?);
             (candidate.tier, candidate.pins) = (tier, pins.clone());
         }
-        // It is this review that would let the release reach further, so its writers cannot give it.
+        // At a higher tier than it had, all of the release is new, and its writers cannot judge it.
+        let mut reviewed = live.pins.clone();
         if live.tier < candidate.tier {
+            let manifest = releases::by_id(&tx, live.release_id).await?.manifest;
+            diff = widening::manifests(&Default::default(), &manifest);
+            diff.compare("tier", live.tier, tier, true);
             editors = changes::load(&tx, live.approval_id).await?.editors;
+            reviewed.clear();
         }
+        diff.extend(pins::changes(&tx, &reviewed, &candidate.pins).await?);
         let proposal = Proposal::Recertification { target: Target::of(&live), pins };
         let draft =
             Draft::new(proposal, changes::release_subject(app.id, &live.environment), tier, diff);
@@ -293,7 +297,7 @@ async fn repin(tx: &Write, live: &Deployment, tier: Tier) -> Result<Option<Pins>
     let manifest = releases::by_id(tx, live.release_id).await?.manifest;
     match Reach::load(tx, &manifest, &live.environment, tier)
         .await?
-        .pin(tx, &manifest, &live.pins)
+        .pin(tx, &manifest, &Pins::new())
         .await
     {
         Err(Error::Denied(_)) => Ok(None),
@@ -310,8 +314,8 @@ pub(crate) async fn recertify(
 ) -> Result<()> {
     let mut deployment = deployments::by_id(tx, id).await?;
     if let Some(mut pins) = pins {
-        // A planned change may have been approved while this one waited.
-        for (name, pin) in &mut pins {
+        // Planned changes stay accepted, unless their review may have been at a lower tier.
+        for (name, pin) in pins.iter_mut().filter(|_| deployment.tier == tier) {
             deployment
                 .pins
                 .get(name)

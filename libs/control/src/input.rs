@@ -1,5 +1,6 @@
 //! Reading what callers send, with errors that name the field.
 
+use jiff::{Timestamp, civil::Date};
 use remit_policy::digest::canonical;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -7,6 +8,8 @@ use utoipa::ToSchema;
 
 use crate::Denial;
 
+/// Leaves room for the diffs and snapshots that wrap a value, under the 128 that readers allow.
+const MAX_DEPTH: usize = 64;
 const MAX_REASON_CHARS: usize = 200;
 const MAX_NOTE_CHARS: usize = 4000;
 
@@ -23,6 +26,9 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Denial> {
     if holds_nul(&value) {
         return Err(Denial::invalid("Text must not hold the character U+0000."));
     }
+    if is_too_deep(&value) {
+        return Err(Denial::invalid(format!("The body is nested deeper than {MAX_DEPTH} levels.")));
+    }
     if !value.is_object() {
         return Err(Denial::invalid("The body must be a JSON object."));
     }
@@ -33,7 +39,43 @@ pub fn read<T: DeserializeOwned>(value: Value) -> Result<T, Denial> {
     serde_path_to_error::deserialize(value).map_err(|error| Denial::invalid(error.to_string()))
 }
 
-fn holds_nul(value: &Value) -> bool {
+pub(crate) fn is_too_deep(value: &Value) -> bool {
+    fn depth(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    depth(value) > MAX_DEPTH
+}
+
+/// The end of something: a time, or a date that holds to its end in UTC. Whatever lies in the year
+/// 9999 means never, and is kept as that year's start, which every reader can hold.
+pub fn end(field: &str, text: &str) -> Result<Timestamp, Denial> {
+    let end_of_day = || {
+        let day_after = Date::strptime("%F", text).ok()?.tomorrow().ok()?;
+        format!("{day_after}T00:00:00Z").parse().ok()
+    };
+    let never = Timestamp::constant(253_370_764_800, 0);
+    let end = text.parse().ok().or_else(end_of_day).or(text.starts_with("9999-").then_some(never));
+    let end = end.filter(|&end| end >= Timestamp::UNIX_EPOCH).map(|end| end.min(never));
+    end.ok_or_else(|| {
+        Denial::invalid(format!(
+            "{field}: a time such as 2030-01-31T00:00:00Z, or a date such as 2030-01-31"
+        ))
+    })
+}
+
+/// When a token or a key ends, if it does.
+pub fn expiry(text: Option<&str>, now: Timestamp) -> Result<Option<Timestamp>, Denial> {
+    match text.map(|text| end("expires_at", text)).transpose()? {
+        Some(end) if end <= now => Err(Denial::invalid("expires_at: must be in the future")),
+        end => Ok(end),
+    }
+}
+
+pub(crate) fn holds_nul(value: &Value) -> bool {
     match value {
         Value::String(text) => text.contains('\0'),
         Value::Array(items) => items.iter().any(holds_nul),

@@ -41,7 +41,8 @@ pub struct NewKey {
     pub name: String,
     /// The application's first, by default.
     pub environment: Option<String>,
-    pub expires_at: Option<Timestamp>,
+    /// A time or a date.
+    pub expires_at: Option<String>,
     /// Naming only one of `tools:invoke` and `models:invoke` narrows the key to it. Any other scope
     /// is a label, and grants nothing.
     #[serde(default)]
@@ -105,9 +106,7 @@ async fn mint(tx: &mut Write, app: &Application, new: NewKey) -> Result<IssuedKe
     let environment = app.environment(
         environment.as_ref().or(app.record.environments.first()).map(String::as_str),
     )?;
-    if expires_at.is_some_and(|end| end <= tx.now) {
-        return Err(Denial::invalid("expires_at: must be in the future").into());
-    }
+    let expires_at = input::expiry(expires_at.as_deref(), tx.now)?;
     if scopes.len() > MAX_SCOPES {
         return Err(Denial::invalid(format!("scopes: at most {MAX_SCOPES}")).into());
     }

@@ -31,6 +31,8 @@ use crate::{
 };
 
 const ACTION: &str = "agent.lifecycle.transitioned";
+/// Retirement is final, so it first gives calls that were just made time to reach the ledger.
+const SHIPPING: std::time::Duration = std::time::Duration::from_secs(1);
 const NO_SUCCESSOR: &str = "none";
 
 #[derive(Clone, Debug, Deserialize, ToSchema)]
@@ -235,6 +237,9 @@ pub async fn transition(
     application: &str,
     step: Move,
 ) -> Result<Lifecycle> {
+    if step.to == Stage::Retired {
+        tokio::time::sleep(SHIPPING).await;
+    }
     let mut tx = control.write(actor).await?;
     let result = async {
         let mut app = applications::concerned(&mut tx, application).await?;
@@ -289,6 +294,7 @@ pub async fn retire(
     application: &str,
     reason: String,
 ) -> Result<ApplicationView> {
+    tokio::time::sleep(SHIPPING).await;
     let mut tx = control.write(actor).await?;
     let result = async {
         let mut app = applications::concerned(&mut tx, application).await?;

@@ -12,7 +12,7 @@ use remit_policy::{
 };
 use serde_json::{Value, json};
 
-use crate::{Control, Denial, ProjectId, Result, Tx, catalogs, link, upstreams};
+use crate::{Control, Denial, ProjectId, Result, Tx, catalogs, input, link, upstreams};
 
 /// The upstreams that a manifest's grants name in one environment.
 pub struct Reach {
@@ -116,9 +116,10 @@ pub async fn changes(tx: &Tx, before: &Pins, after: &Pins) -> Result<Vec<Change>
         else {
             continue;
         };
-        // As a parsed value, an escaped NUL could not be stored.
+        // A definition that could not be stored as a value is shown as its text.
         let text: &str = row.get(0);
-        let parsed = serde_json::from_str(text).ok().filter(|_| !text.contains("\\u0000"));
+        let storable = |value: &Value| !input::holds_nul(value) && !input::is_too_deep(value);
+        let parsed = serde_json::from_str(text).ok().filter(storable);
         *side = parsed.unwrap_or_else(|| Value::from(text));
     }
     Ok(changes)

@@ -96,7 +96,8 @@ pub struct Token {
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
     pub name: Option<String>,
-    pub expires_at: Option<Timestamp>,
+    /// A time or a date.
+    pub expires_at: Option<String>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -204,7 +205,7 @@ pub async fn update(
         may_manage(actor, &[&roles[..], &before.roles].concat())?;
         let gained = |role: &&Role| !before.roles.contains(role);
         let gains: Vec<_> = roles.iter().filter(gained).collect();
-        if actor.name == before.name
+        if actor.could_be(&before.name)
             && gains.iter().any(|role| matches!(role, Role::Reviewer | Role::Governance))
         {
             return Err(Denial::forbidden(
@@ -237,15 +238,6 @@ pub async fn update(
     tx.conclude(event, result).await
 }
 
-/// Loads a principal whose tokens the actor may manage: its own, or anyone's for an administrator.
-async fn load_managed(tx: &Write, who: &str) -> Result<Principal> {
-    let principal = load(tx, who).await?;
-    if principal.name != tx.actor.name {
-        may_manage(&tx.actor, &principal.roles)?;
-    }
-    Ok(principal)
-}
-
 pub async fn issue_token(
     control: &Control,
     actor: &Actor,
@@ -254,7 +246,8 @@ pub async fn issue_token(
 ) -> Result<IssuedToken> {
     let mut tx = control.write(actor).await?;
     let result = async {
-        let (principal, token) = (load_managed(&tx, who).await?, Secret::generate(TOKEN_PREFIX)?);
+        let (principal, token) = (load(&tx, who).await?, Secret::generate(TOKEN_PREFIX)?);
+        may_manage(actor, &principal.roles)?;
         Ok(IssuedToken { record: store_token(&mut tx, &principal, new, &token).await?, token })
     }
     .await;
@@ -269,9 +262,6 @@ pub(crate) async fn store_token(
 ) -> Result<Token> {
     let name = new.name.unwrap_or_else(|| "default".into());
     input::label("name", &name)?;
-    if new.expires_at.is_some_and(|end| end <= tx.now) {
-        return Err(Denial::invalid("expires_at: must be in the future").into());
-    }
     let mut issuers = tx.actor.issuers.clone();
     if !tx.actor.is_system() && !issuers.contains(&tx.actor.name) {
         issuers.push(tx.actor.name.clone());
@@ -283,7 +273,7 @@ pub(crate) async fn store_token(
         name,
         issuers,
         created_at: tx.now,
-        expires_at: new.expires_at,
+        expires_at: input::expiry(new.expires_at.as_deref(), tx.now)?,
         revoked_at: None,
     };
     tx.insert("tokens", &Hashed { row: &token, hash: secret.hash() }).await?;
@@ -313,7 +303,10 @@ pub async fn revoke_token(
     let event = Event::new("token.revoked", id);
     let mut tx = control.write(actor).await?;
     let result = async {
-        let name = load_managed(&tx, who).await?.name;
+        let Principal { name, roles, .. } = load(&tx, who).await?;
+        if name != actor.name {
+            may_manage(actor, &roles)?;
+        }
         let found = tx
             .first("SELECT * FROM tokens WHERE id = $1 AND principal = $2", &[&id, &name])
             .await?;

@@ -70,7 +70,10 @@ pub async fn enter(control: &Control, actor: Actor, project: &str) -> Result<Act
 }
 
 pub async fn create(control: &Control, actor: &Actor, new: NewProject) -> Result<CreatedProject> {
-    actor.require(&[Role::PlatformAdmin])?;
+    if let Err(denial) = actor.require(&[Role::PlatformAdmin]) {
+        let attempt = Event::new("project.created", &new.name);
+        return control.write(actor).await?.conclude(attempt, Err(denial.into())).await;
+    }
     input::name("name", &new.name, "._-")?;
     let (token, by) =
         (Secret::generate(principals::TOKEN_PREFIX)?, format!("platform/{}", actor.name));

@@ -1,5 +1,7 @@
 //! The inventory of applications, across every project that the caller may read.
 
+use std::collections::VecDeque;
+
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use remit_policy::{
     governance::{
@@ -15,7 +17,7 @@ use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    Actor, Control, Denial, Error, Page, Paging, ProjectId, Result,
+    Actor, Control, Denial, Error, Page, Paging, Params, ProjectId, Result,
     applications::Standing,
     principals,
     projects::{self, Project},
@@ -35,6 +37,7 @@ const COLUMNS: &[&str] = &[
     "status",
     "certification",
     "certified_release",
+    "approved_tier",
     "certified_at",
     "recertify_by",
     "due_reasons",
@@ -70,6 +73,7 @@ pub struct RegistryFilter {
     pub offset: usize,
     /// `csv` gives every row that matches, unless `limit` is set.
     #[serde(default)]
+    #[param(inline)]
     pub format: Format,
 }
 
@@ -95,113 +99,123 @@ pub struct RegistryRow {
     pub standing: Standing,
 }
 
-/// By project, then name, after a cursor of the form `project id/name`.
-async fn rows(
-    control: &Control,
-    actor: &Actor,
+/// A walk through the registry, by project and then name.
+struct Scan {
+    control: Control,
     filter: RegistryFilter,
-    after: Option<&str>,
-) -> Result<impl Stream<Item = Result<RegistryRow>> + Send + use<>> {
-    let parse = |cursor: &str| {
-        cursor
-            .split_once('/')
-            .and_then(|(project, name)| Some((project.parse::<ProjectId>().ok()?, name.to_owned())))
-    };
-    let cursor = after
-        .map(|cursor| {
-            parse(cursor)
-                .ok_or_else(|| Denial::invalid("after: pass the `next` of the page before"))
-        })
-        .transpose()?;
-    let mut projects = projects::visible(control, actor).await?;
-    projects.retain(|project| {
-        filter
-            .project_id
-            .as_ref()
-            .is_none_or(|wanted| *wanted == project.name || *wanted == project.id.to_string())
-    });
-    projects.retain(|project| cursor.as_ref().is_none_or(|(first, _)| project.id >= *first));
-    let (control, mut skip) = (control.clone(), filter.offset);
-    let chunks = stream::iter(projects).flat_map(move |project| {
-        let start = cursor
-            .clone()
-            .filter(|(first, _)| *first == project.id)
-            .map(|(_, name)| name)
-            .unwrap_or_default();
-        let (control, filter) = (control.clone(), filter.clone());
-        stream::try_unfold(Some(start), move |after| {
-            let (control, project, filter) = (control.clone(), project.clone(), filter.clone());
-            async move {
-                let Some(after) = after else { return Ok::<_, Error>(None) };
-                chunk(&control, &project, &filter, &after).await.map(Some)
-            }
-        })
-    });
-    let rows = chunks.map_ok(|rows| stream::iter(rows).map(Ok)).try_flatten();
-    Ok(rows.try_filter(move |_| {
-        let keep = skip == 0;
-        skip = skip.saturating_sub(1);
-        std::future::ready(keep)
-    }))
+    /// Those still to read, from the one in hand.
+    projects: VecDeque<Project>,
+    /// The last name read in that one.
+    after: String,
 }
 
-/// Some rows, and the name to go on from if there may be more.
-async fn chunk(
-    control: &Control,
-    project: &Project,
-    filter: &RegistryFilter,
-    after: &str,
-) -> Result<(Vec<RegistryRow>, Option<String>)> {
-    #[derive(Deserialize)]
-    struct Found {
-        id: ApplicationId,
-        name: String,
-        stage: Stage,
-        record: Record,
+/// The last condition only spares work: the certificate itself says what state it is in.
+const MATCHING: &str = "
+    SELECT id, name, stage, record FROM applications
+    WHERE name > $1 AND ($2::text IS NULL OR record ->> 'tier' = $2) AND ($3::text IS NULL OR stage = $3)
+        AND ($4::text IS NULL OR $4 IN (record ->> 'business_owner', record ->> 'technical_owner')
+            OR record -> 'owners' ? $4)
+        AND ($5::text IS NULL OR ($5 = 'uncertified') <> (id IN (
+            SELECT application_id FROM deployments
+            WHERE status = 'active' AND ($5 IN ('uncertified', 'certified') OR certificate -> 'marks' <> '[]'
+                OR (certificate ->> 'recertify_by')::timestamptz < $6))))
+    ORDER BY name LIMIT $7";
+
+#[derive(Deserialize)]
+struct Found {
+    id: ApplicationId,
+    name: String,
+    stage: Stage,
+    record: Record,
+}
+
+impl Scan {
+    /// A cursor has the form `project id/name`.
+    async fn new(
+        control: &Control,
+        actor: &Actor,
+        filter: RegistryFilter,
+        cursor: Option<&str>,
+    ) -> Result<Self> {
+        let mut projects = VecDeque::from(projects::visible(control, actor).await?);
+        if let Some(wanted) = &filter.project_id {
+            projects.retain(|project| *wanted == project.name || *wanted == project.id.to_string());
+        }
+        let mut after = "";
+        if let Some(cursor) = cursor {
+            let start = cursor.split_once('/').and_then(|(id, name)| {
+                Some((projects.iter().position(|project| project.id.to_string() == id)?, name))
+            });
+            let (done, name) = start
+                .ok_or_else(|| Denial::invalid("after: pass the `next` of the page before"))?;
+            projects.drain(..done);
+            after = name;
+        }
+        Ok(Self { control: control.clone(), filter, projects, after: after.into() })
     }
-    let tx = control.read(project.id).await?;
-    let owner = match &filter.owner_id {
-        Some(owner) => Some(
-            principals::find(&tx, owner).await?.map_or(owner.clone(), |principal| principal.name),
-        ),
-        None => None,
-    };
-    // The last condition only spares work: the certificate itself says what state it is in.
-    let sql = "SELECT id, name, stage, record FROM applications a
-               WHERE name > $1 AND ($2::text IS NULL OR record ->> 'tier' = $2) AND ($3::text IS NULL OR stage = $3)
-                   AND ($4::text IS NULL OR $4 IN (record ->> 'business_owner', record ->> 'technical_owner') OR record -> 'owners' ? $4)
-                   AND ($5::text IS NULL OR ($5 = 'uncertified') <> (id IN (
-                       SELECT application_id FROM deployments WHERE status = 'active' AND ($5 IN ('uncertified', 'certified')
-                           OR certificate -> 'marks' <> '[]' OR (certificate ->> 'recertify_by')::timestamptz < $6))))
-               ORDER BY name LIMIT $7";
-    let (tier, stage, state) = (
-        filter.tier.map(|one| one.to_string()),
-        filter.stage.map(|one| one.to_string()),
-        filter.state.map(|one| one.to_string()),
-    );
-    let found: Vec<Found> = tx
-        .all(sql, &[&after, &tier, &stage, &owner, &state, &(tx.now + WINDOW), &(CHUNK as i64)])
-        .await?;
-    let next = found.get(CHUNK - 1).map(|last| last.name.clone());
-    let standings =
-        Standing::of(&tx, &Vec::from_iter(found.iter().map(|one| (one.id, one.stage)))).await?;
-    let rows =
-        found.into_iter().zip(standings).map(|(Found { id, name, stage, record }, standing)| {
-            RegistryRow {
-                project_id: project.id,
-                project: project.name.clone(),
-                id,
-                name,
-                stage,
-                record,
-                standing,
-            }
+
+    fn rows(self) -> impl Stream<Item = Result<RegistryRow>> + Send {
+        let chunks = stream::try_unfold(self, async |mut scan| {
+            let Some(project) = scan.projects.front().cloned() else { return Ok::<_, Error>(None) };
+            Ok(Some((scan.chunk(project).await?, scan)))
         });
-    Ok((
-        rows.filter(|row| filter.state.is_none_or(|state| state == row.standing.certification))
-            .collect(),
-        next,
-    ))
+        chunks.map_ok(|rows| stream::iter(rows).map(Ok)).try_flatten()
+    }
+
+    async fn chunk(&mut self, project: Project) -> Result<Vec<RegistryRow>> {
+        let (tx, RegistryFilter { tier, state, stage, owner_id, offset, .. }) =
+            (self.control.read(project.id).await?, self.filter.clone());
+        let owner = match owner_id {
+            Some(owner) => Some(principals::find(&tx, &owner).await?.map_or(owner, |one| one.name)),
+            None => None,
+        };
+        // Unless each row's state must be worked out, the database can count off those to skip.
+        let skipping = offset > 0 && state.is_none();
+        let limit = i64::try_from(if skipping { offset } else { CHUNK }).unwrap_or(i64::MAX);
+        let params: Params = &[
+            &self.after,
+            &tier.map(|one| one.to_string()),
+            &stage.map(|one| one.to_string()),
+            &owner,
+            &state.map(|one| one.to_string()),
+            &(tx.now + WINDOW),
+            &limit,
+        ];
+        if skipping {
+            let row = tx
+                .query_one(&format!("SELECT count(*), max(name) FROM ({MATCHING}) skipped"), params)
+                .await?;
+            let skipped: i64 = row.get(0);
+            self.filter.offset -= skipped as usize;
+            self.go_on(row.get::<_, Option<String>>(1).filter(|_| skipped == limit));
+            return Ok(Vec::new());
+        }
+        let found: Vec<Found> = tx.all(MATCHING, params).await?;
+        self.go_on(found.get(CHUNK - 1).map(|last| last.name.clone()));
+        let standings =
+            Standing::of(&tx, &Vec::from_iter(found.iter().map(|one| (one.id, one.stage)))).await?;
+        let row = |(Found { id, name, stage, record }, standing)| RegistryRow {
+            project_id: project.id,
+            project: project.name.clone(),
+            id,
+            name,
+            stage,
+            record,
+            standing,
+        };
+        let mut rows: Vec<_> = found.into_iter().zip(standings).map(row).collect();
+        rows.retain(|row| state.is_none_or(|state| state == row.standing.certification));
+        self.filter.offset -= rows.drain(..offset.min(rows.len())).count();
+        Ok(rows)
+    }
+
+    /// From this name, or else from the start of the next project.
+    fn go_on(&mut self, after: Option<String>) {
+        if after.is_none() {
+            self.projects.pop_front();
+        }
+        self.after = after.unwrap_or_default();
+    }
 }
 
 pub async fn list(
@@ -210,7 +224,7 @@ pub async fn list(
     filter: RegistryFilter,
     paging: &Paging,
 ) -> Result<Page<RegistryRow>> {
-    let rows = rows(control, actor, filter, paging.after.as_deref()).await?;
+    let rows = Scan::new(control, actor, filter, paging.after.as_deref()).await?.rows();
     let rows = rows.take(paging.fetch()? as usize).try_collect().await?;
     Ok(paging.page(rows, |row: &RegistryRow| format!("{}/{}", row.project_id, row.name)))
 }
@@ -222,7 +236,7 @@ pub async fn export(
     filter: RegistryFilter,
     paging: &Paging,
 ) -> Result<impl Stream<Item = Result<Vec<u8>>> + Send + use<>> {
-    let rows = rows(control, actor, filter, paging.after.as_deref()).await?;
+    let rows = Scan::new(control, actor, filter, paging.after.as_deref()).await?.rows();
     let lines = rows.take(paging.limit.map_or(usize::MAX, |limit| limit as usize)).map_ok(|row| {
         let row = json!(row);
         COLUMNS.iter().map(|&column| cell(&row[column])).collect::<Vec<_>>()

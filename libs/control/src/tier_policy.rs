@@ -83,10 +83,17 @@ pub async fn update(
     control: &Control,
     actor: &Actor,
     scope: Option<Scope>,
-    settings: Settings,
+    mut settings: Settings,
 ) -> Result<Reviewed<PolicyView>> {
     let widest = if actor.has(Role::PlatformAdmin) { Scope::Platform } else { Scope::Project };
     let scope = scope.unwrap_or(widest);
+    // A read that is sent back with one tier's action edited still holds the action of all four.
+    let read = get(control, actor, Some(scope)).await?.settings;
+    if settings.get("lapse_action") == read.get("lapse_action")
+        && settings.keys().any(|name| name.ends_with("_lapse_action"))
+    {
+        settings.remove("lapse_action");
+    }
     let mut tx = control.write(actor).await?;
     let result = match scope {
         Scope::Platform => update_platform(&mut tx, &settings).await,

@@ -31,7 +31,7 @@ pub struct Event {
 
 impl Event {
     pub fn new(action: &'static str, subject: impl ToString) -> Self {
-        let subject = subject.to_string();
+        let subject = clipped(&subject.to_string());
         Self { action, subject, application: None, reason: None, detail: json!({}) }
     }
 
@@ -46,6 +46,11 @@ impl Event {
     pub fn detail(self, detail: impl Serialize) -> Self {
         Self { detail: json!(detail), ..self }
     }
+}
+
+/// A refused attempt quotes text that nothing has checked, and the log is kept for ever.
+fn clipped(text: &str) -> String {
+    text.chars().take(2000).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -202,7 +207,7 @@ impl Write {
                 let missing: Vec<_> = denial.missing.iter().map(|unmet| &unmet.id).collect();
                 let application = attempt.application.or(self.concerns);
                 let event = (attempt.application(application).reason(denial.code.to_owned()))
-                    .detail(json!({"message": denial.message, "missing": missing}));
+                    .detail(json!({"message": clipped(&denial.message), "missing": missing}));
                 self.append(event, Outcome::Deny).await?;
                 self.commit().await?;
             }

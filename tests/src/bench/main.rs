@@ -11,6 +11,7 @@ mod ledger;
 mod load;
 mod memory;
 mod peers;
+mod registry;
 mod rig;
 mod system;
 mod upstream;
@@ -100,6 +101,8 @@ enum Scenario {
     Ledger,
     /// Sampling and replay over a million calls
     Replay,
+    /// Admin's reads and writes with 10,000 applications
+    Registry,
 }
 
 impl Options {
@@ -135,6 +138,7 @@ async fn main() {
             Scenario::Gate => worker::gate(options).await,
             Scenario::Recertify => worker::recertify().await,
             Scenario::Backlog => worker::backlog().await,
+            Scenario::Registry => registry::run().await,
             Scenario::Streams => memory::streams(options).await,
             Scenario::Flood => memory::flood().await,
             Scenario::Soak => memory::soak(options).await,

@@ -52,6 +52,8 @@ pub struct Standing {
     pub certification: Certification,
     /// The version of that deployment's release.
     pub certified_release: Option<String>,
+    /// The lowest tier that an active deployment was approved at. Raising `tier` does not raise it.
+    pub approved_tier: Option<Tier>,
     pub certified_at: Option<Timestamp>,
     pub recertify_by: Option<Timestamp>,
     pub due_reasons: Vec<DueReason>,
@@ -63,6 +65,7 @@ struct Live {
     application_id: ApplicationId,
     environment: String,
     version: String,
+    tier: Tier,
     certificate: Certificate,
 }
 
@@ -70,7 +73,7 @@ impl Standing {
     /// Of many applications, in a few queries.
     pub(crate) async fn of(tx: &Tx, applications: &[(ApplicationId, Stage)]) -> Result<Vec<Self>> {
         let ids: Vec<_> = applications.iter().map(|(id, _)| *id).collect();
-        let sql = "SELECT application_id, environment, version, certificate FROM deployments
+        let sql = "SELECT application_id, environment, version, tier, certificate FROM deployments
                    WHERE application_id = ANY ($1) AND status = 'active'";
         let mut live: HashMap<_, Vec<Live>> = HashMap::new();
         for one in tx.all::<Live>(sql, &[&ids]).await? {
@@ -96,6 +99,7 @@ impl Standing {
                 status,
                 certification,
                 certified_release,
+                approved_tier: live.iter().map(|one| one.tier).min(),
                 certified_at,
                 recertify_by,
                 due_reasons,

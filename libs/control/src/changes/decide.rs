@@ -119,6 +119,7 @@ async fn approve(
     let (governance, human) = (actor.has(Role::Governance), actor.human);
     given.push(Approval {
         approver: actor.name.clone(),
+        issuers: actor.issuers.clone(),
         governance,
         human,
         reason: reason.clone(),
@@ -127,9 +128,13 @@ async fn approve(
     let is_final = request.quorum.is_met(&given);
     check_step(tx, request, if is_final { Step::FinalApproval } else { Step::Approval }).await?;
 
-    let sql = "INSERT INTO approvals (change_request_id, approver, governance, human, reason, at)
-               VALUES ($1, $2, $3, $4, $5, $6)";
-    tx.execute(sql, &[&request.id, &actor.name, &governance, &human, &reason, &tx.now]).await?;
+    let sql = "INSERT INTO approvals (change_request_id, approver, governance, human, reason, at, issuers)
+               VALUES ($1, $2, $3, $4, $5, $6, $7)";
+    tx.execute(
+        sql,
+        &[&request.id, &actor.name, &governance, &human, &reason, &tx.now, &actor.issuers],
+    )
+    .await?;
     let detail = json!({"kind": request.kind, "governance": governance, "final": is_final});
     tx.audit(request.event("agent.change.approved").reason(reason.clone()).detail(detail)).await?;
     if is_final { take_effect(tx, request, reason).await } else { Ok(()) }

@@ -130,8 +130,12 @@ impl InEnvironment {
             let environment = app.environment(self.environment.as_deref())?;
             live.retain(|one| one.environment == environment);
         }
-        let message =
-            || format!("No release of {} is active there. Deploy one, and activate it.", app.name);
+        let message = || {
+            format!(
+                "No release of {} is active there. Deploy one, and activate it. (To replace a bad release, roll back before withdrawing it.)",
+                app.name
+            )
+        };
         Ok(live.pop().ok_or_else(|| Denial::conflict("application_not_published", message()))?)
     }
 }

@@ -149,7 +149,8 @@ async fn open(
     let Candidate { environment, tier, release, manifest, reach } =
         candidate(tx, &tx.actor, app, &new).await?;
     let baseline = active(tx, app.id, &environment).await?;
-    let (was, was_pinned) = match &baseline {
+    // What was approved at a lower tier is new to this review: its grants, its pins and its editors.
+    let (was, was_pinned) = match baseline.as_ref().filter(|baseline| baseline.tier >= tier) {
         Some(baseline) => {
             (Some(releases::by_id(tx, baseline.release_id).await?), baseline.pins.clone())
         }
@@ -162,7 +163,7 @@ async fn open(
     };
     refuse_repeat(tx, &release, &environment, tier, &pins).await?;
 
-    // The active release was reviewed, so its editors are free to judge what came after it.
+    // The active release's editors may judge what came after it.
     let reviewed =
         was.as_ref().map(|was| was.revision).filter(|&was| was < release.revision).unwrap_or(0);
     let mut editors = applications::editors(tx, app.id, reviewed, release.revision).await?;

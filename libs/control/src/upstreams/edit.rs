@@ -48,6 +48,12 @@ pub(super) fn overlay(
     let mut merged = json!(base).as_object().cloned().unwrap_or_default();
     merged.extend(fields);
     merged.retain(|_, value| !value.is_null());
+    // The parser's own message would quote what may be a pasted secret.
+    if merged.get("credential").is_some_and(Value::is_string) {
+        return Err(Denial::invalid(
+            r#"credential: {"secret": NAME}, naming a secret that sidecars hold"#,
+        ));
+    }
     let settings: UpstreamSettings = input::read(merged.into())?;
     settings.validate().map(|()| settings)
 }
@@ -105,7 +111,17 @@ async fn change(tx: &mut Write, name: &str, body: UpstreamBody) -> Result<Option
     let (accept_drift, reason) = (body.accept_drift, input::note("reason", body.reason.clone())?);
     let before = stored_or_blank(tx, name).await?;
     let after = body.applied_to(&before)?;
-    let Comparison { diff, reconfigures, tier } = compare(tx, &before, &after).await?;
+    replace(tx, &before, after, accept_drift, reason).await
+}
+
+async fn replace(
+    tx: &mut Write,
+    before: &UpstreamRecord,
+    after: UpstreamRecord,
+    accept_drift: bool,
+    reason: Option<String>,
+) -> Result<Option<ChangeRequestId>> {
+    let Comparison { diff, reconfigures, tier } = compare(tx, before, &after).await?;
     if reconfigures {
         tx.actor.require(&[Role::Admin])?;
     }
@@ -114,10 +130,10 @@ async fn change(tx: &mut Write, name: &str, body: UpstreamBody) -> Result<Option
     }
     tx.actor.require_as("governance_role_required", &[Role::Governance])?;
     if !accept_drift {
-        refuse_stopping(tx, &before, &after).await?;
+        refuse_stopping(tx, before, &after).await?;
     }
     let proposal = Proposal::Upstream { upstream: after, accept_drift };
-    let draft = Draft::new(proposal, format!("upstream/{name}"), tier, diff);
+    let draft = Draft::new(proposal, format!("upstream/{}", before.name), tier, diff);
     Ok(changes::propose(tx, Draft { reason, ..draft }).await?.pending())
 }
 
@@ -152,14 +168,23 @@ async fn compare(tx: &Tx, before: &UpstreamRecord, after: &UpstreamRecord) -> Re
         let config = |one: Option<&UpstreamSettings>| {
             one.map(|one| json!({"protocol": one.protocol, "url": one.url, "credential": one.credential}))
         };
-        found.reconfigures |= config(old) != config(new);
-        found.diff.compare(&format!("{scope}config"), config(old), config(new), false);
-        let Some((old, new)) = old.zip(new) else { continue };
+        found.reconfigures |= new.is_some() && config(old) != config(new);
         let mut controls = Diff::default();
-        old.compare_controls(new, &scope, in_use.is_some(), &mut controls);
+        // What is removed could be added again with no controls, so removing it loosens them.
+        let controlled = old.is_some_and(|old| old.min_tier > Tier::default() || in_use.is_some());
+        controls.compare(
+            &format!("{scope}config"),
+            config(old),
+            config(new),
+            controlled && new.is_none(),
+        );
+        if let Some((old, new)) = old.zip(new) {
+            old.compare_controls(new, &scope, in_use.is_some(), &mut controls);
+        }
         for change in controls.widenings() {
             let affected = in_use.filter(|_| !change.field.ends_with("min_tier"));
-            found.tier = found.tier.max(old.min_tier).max(affected.unwrap_or(Tier::Low));
+            found.tier =
+                old.map(|old| old.min_tier).into_iter().chain(affected).fold(found.tier, Tier::max);
         }
         found.diff.extend(controls.changes);
     }
@@ -196,8 +221,9 @@ async fn refuse_stopping(tx: &Tx, before: &UpstreamRecord, after: &UpstreamRecor
         .await?;
     let names: Vec<String> = rows.iter().map(|row| row.get(0)).collect();
     let message = format!(
-        "This would stop {}{} from calling {name}. Have it approved first with POST /v1/upstreams/{name}/changes, \
-         or send `accept_drift: true`.",
+        "This would stop {}{} from calling {name}. To edit it, have that approved first with \
+         POST /v1/upstreams/{name}/changes, or PUT with `accept_drift: true`. To remove it, first \
+         deploy releases that do without it.",
         names[..names.len().min(NAMED)].join(", "),
         if names.len() > NAMED { " and more" } else { "" },
     );
@@ -239,19 +265,20 @@ pub(crate) async fn apply(
 }
 
 /// Removes an upstream that no active deployment can call.
-pub async fn delete(control: &Control, actor: &Actor, name: &str) -> Result<UpstreamView> {
+pub async fn delete(
+    control: &Control,
+    actor: &Actor,
+    name: &str,
+) -> Result<Reviewed<UpstreamView>> {
     let mut tx = control.write(actor).await?;
     let result = async {
-        actor.require(&[Role::Admin])?;
+        actor.require(&[Role::Admin, Role::Governance])?;
         let before = load(&tx, name).await?;
-        // Otherwise deleting it and adding it again would loosen it with no review.
-        if dependants_tier(&tx, name, None).await?.is_some() {
-            let message = format!("Deployments have pinned {name}. Deploy releases that do without it, or withdraw them.");
-            return Err(Denial::conflict("upstream_pinned", message).into());
-        }
-        let after = UpstreamRecord { settings: None, environments: BTreeMap::new(), ..before.clone() };
-        apply(&mut tx, after, false, None).await?;
-        Ok(before.into())
+        let after =
+            UpstreamRecord { settings: None, environments: BTreeMap::new(), ..before.clone() };
+        refuse_stopping(&tx, &before, &after).await?;
+        let pending = replace(&mut tx, &before, after, false, None).await?;
+        Ok(Reviewed::new(before.into(), pending))
     }
     .await;
     tx.conclude(Event::new("upstream.deleted", name), result).await

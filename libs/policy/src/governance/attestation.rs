@@ -72,6 +72,8 @@ pub struct Attestation {
     pub independent: bool,
     pub valid_until: Option<Timestamp>,
     pub evidence_url: Option<String>,
+    /// Where the document is kept, in any scheme.
+    pub uri: Option<String>,
     /// The document's fingerprint.
     pub sha256: Option<Digest>,
     pub title: Option<String>,
@@ -89,7 +91,7 @@ impl Attestation {
     }
 
     fn document(&self) -> String {
-        let name = self.title.as_ref().or(self.evidence_url.as_ref());
+        let name = self.title.as_ref().or(self.uri.as_ref()).or(self.evidence_url.as_ref());
         let name = name.map(|name| format!(" \"{name}\"")).unwrap_or_default();
         format!("The {} attestation{name} by {} ({})", self.kind, self.attester, self.id)
     }

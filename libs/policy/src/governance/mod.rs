@@ -10,6 +10,8 @@ pub mod lifecycle;
 pub mod record;
 pub mod review;
 pub mod roles;
+#[cfg(test)]
+mod tests;
 pub mod tier_policy;
 pub mod upstream;
 pub mod widening;

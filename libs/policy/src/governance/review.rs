@@ -22,6 +22,8 @@ pub struct Quorum {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Approval {
     pub approver: String,
+    /// Through whose hands the approver's token had passed.
+    pub issuers: Vec<String>,
     pub governance: bool,
     pub human: bool,
     pub reason: Option<String>,
@@ -60,6 +62,14 @@ impl Quorum {
                 "already_approved",
                 "You have approved this. It needs someone else.",
             ));
+        }
+        let same_hands =
+            |one: &&Approval| actor.could_be(&one.approver) || one.issuers.contains(&actor.name);
+        if let Some(Approval { approver, .. }) = given.iter().find(same_hands) {
+            let message = format!(
+                "{approver} has approved this, and one of you issued the other's token. It needs someone else."
+            );
+            return Err(Denial::conflict("already_approved", message));
         }
         let left = self.remaining(given);
         let roles = if left.approvals > left.governance_approvals {

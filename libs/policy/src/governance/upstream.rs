@@ -14,6 +14,10 @@ use crate::{
 };
 
 const MAX_PRICES: usize = 1000;
+/// Settings are readable by every principal and audited for ever, so the usual slips are refused.
+const SECRET_PARAMETERS: &[&str] =
+    &["key", "apikey", "api_key", "api-key", "token", "access_token", "sig"];
+const SECRET_PREFIXES: &[&str] = &["sk-", "AIza", "ghp_", "github_pat_"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -59,6 +63,7 @@ impl UpstreamSettings {
             (1..=128).contains(&text.len())
                 && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
         };
+        let pasted = |name: &str| SECRET_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
         let carriers = self
             .credential
             .iter()
@@ -68,9 +73,18 @@ impl UpstreamSettings {
             "url: an http or https URL. Only an mcp upstream may go without; its command is then set on the sidecar"
         } else if !url.username().is_empty() || url.password().is_some() {
             "url: must not hold a user or password. Name a secret in `credential`"
+        } else if url
+            .query_pairs()
+            .any(|(name, _)| SECRET_PARAMETERS.contains(&name.to_lowercase().as_str()))
+        {
+            "url: must not hold a secret. Name one in `credential`, with the `query` that carries it"
         } else if url.fragment().is_some() {
             "url: must not hold a fragment"
-        } else if self.credential.as_ref().is_some_and(|one| !word(&one.secret)) {
+        } else if self
+            .credential
+            .as_ref()
+            .is_some_and(|one| !word(&one.secret) || pasted(&one.secret))
+        {
             "credential.secret: the name of a secret, not its value, in letters, digits, `_` and `-`"
         } else if carriers.clone().count() > 1 {
             "credential: give only one of `header`, `query` and `aws_region`"
