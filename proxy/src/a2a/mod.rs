@@ -71,7 +71,7 @@ async fn carry(
         let message = "This key started no such task or context through this sidecar.";
         return Err(Code::SessionNotFound.because(message));
     }
-    let mut ticket = caller.admit(&ask.call(), Some(&listed.catalog), None).await?;
+    let mut ticket = peer.admit(caller, &ask.call(), Some(&listed)).await?;
     let is_card = matches!(operation, Operation::Card | Operation::ExtendedCard);
     let url = if is_card { card::public_url(caller, &request) } else { String::new() };
     if let (Operation::Card, Some(card)) = (operation, &listed.card) {
@@ -92,7 +92,7 @@ async fn carry(
         return Ok(relay(ticket, response, ()));
     }
     let is_stream = is_event_stream(&response);
-    reviewed(ticket, response, is_stream, guard).await
+    reviewed(&guard.peer.clone(), ticket, response, is_stream, guard).await
 }
 
 struct Guard {

@@ -12,7 +12,14 @@ use remit_policy::{call::Call, digest::Digest, refusal::Refusal, snapshot::Known
 use tokio_util::task::TaskTracker;
 
 use self::{bindings::Bindings, watch::Watch};
-use crate::{Sidecar, caller::Caller, mcp};
+use crate::{
+    Sidecar,
+    caller::Caller,
+    mcp,
+    ticket::Ticket,
+    upstream::credential::{self, Secret},
+    watched::Watched,
+};
 pub use watch::{Listed, MAX_CATALOG_BYTES, PATIENCE};
 
 /// How many ids of one kind a key may hold on one upstream. Beyond that, its oldest are forgotten.
@@ -57,6 +64,7 @@ pub struct Peer {
     pub tasks: Bindings<()>,
     pub contexts: Bindings<()>,
     pub lister: mcp::Lister,
+    secret: Option<Watched<Arc<Secret>>>,
     watch: Watch,
 }
 
@@ -84,6 +92,9 @@ impl Peer {
                 tasks: Bindings::new(IDS_PER_KEY),
                 contexts: Bindings::new(IDS_PER_KEY),
                 lister: mcp::Lister::default(),
+                secret: wanted.credential.as_ref().map(|named| {
+                    credential::watch(wanted.protocol, named, sidecar.args.secrets_dir.as_deref())
+                }),
                 watch: Watch::default(),
             });
             alike.push(peer.clone());
@@ -118,6 +129,29 @@ impl Peer {
             Err(refusal) => Err(refusal),
         };
         listed.inspect_err(|refusal| caller.record_refusal(call, None, refusal))
+    }
+
+    /// Decides and records a call. It may wait for a person, so the catalog is checked again after.
+    pub async fn admit(
+        self: &Arc<Self>,
+        caller: &Caller,
+        call: &Call<'_>,
+        listed: Option<&Arc<Listed>>,
+    ) -> Result<Ticket, Refusal> {
+        let mut ticket = caller.admit(call, listed.map(|listed| &listed.catalog), None).await?;
+        let Some(listed) = listed else { return Ok(ticket) };
+        let now = match self.current() {
+            Some(now) if Arc::ptr_eq(&now, listed) => return Ok(ticket),
+            Some(now) => now,
+            None => Box::pin(ticket.wait(self.next_listing())).await?,
+        };
+        caller.allows(call, Some(&now.catalog)).map_err(|refusal| ticket.stopped(refusal))?;
+        Ok(ticket)
+    }
+
+    /// The upstream's secret, if it has one.
+    pub fn secret(&self) -> Option<anyhow::Result<Arc<Secret>>> {
+        self.secret.as_ref().map(Watched::get)
     }
 
     /// Forgets what has gone idle, and in the end the peer itself.

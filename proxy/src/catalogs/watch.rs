@@ -185,7 +185,7 @@ impl Peer {
                     tracing::warn!("cannot list {}: {refusal}", self.name());
                 }
                 if asked {
-                    self.report(Err(refusal.message.clone()));
+                    self.report(Err(refusal.message.trim_end_matches('.').into()));
                 }
                 (state.failure, state.reported) = (Some(refusal), false);
             }

@@ -12,7 +12,8 @@ use remit_policy::{
 use remit_protocols::{
     json,
     mcp::{
-        METHOD_HEADER, Message, Outcome, SESSION_HEADER, VERSION_HEADER, VERSION_KEY, error_code,
+        METHOD_HEADER, METHOD_NOT_FOUND, Message, Outcome, SESSION_HEADER, VERSION_HEADER,
+        VERSION_KEY, error_code,
     },
     sse::Splitter,
 };
@@ -45,6 +46,8 @@ pub enum Era {
     Handshake,
     Stateless,
     Sse,
+    /// A hand-written server that knows no greeting.
+    Bare,
 }
 
 pub fn initialize(capabilities: &str) -> String {
@@ -104,7 +107,10 @@ impl Conversation {
         };
         let answer = this.ask(peer, greeting).await?;
         let answer = Message::read(&answer)?;
-        let result = result(peer, &answer)?;
+        if era == Era::Bare && answer.error.and_then(error_code) == Some(METHOD_NOT_FOUND) {
+            return Ok(this);
+        }
+        let result = result(peer, &answer, "the sidecar's greeting")?;
         this.spared_until =
             (began.elapsed() > SLOW_START).then(|| Instant::now() + SLOW_START_KEPT_FOR);
         this.profile = result.profile();
@@ -113,7 +119,8 @@ impl Conversation {
         if era != Era::Stateless {
             let version = result.version.map(json::decode).transpose()?;
             this.version = version.and_then(|version| version.parse().ok());
-            this.send(peer, session::post(stdio::INITIALIZED.into())).await?;
+            // Some servers turn this down and work all the same. The listing will tell.
+            this.send(peer, session::post(stdio::INITIALIZED.into())).await.ok();
         }
         Ok(this)
     }
@@ -149,7 +156,7 @@ impl Conversation {
                 break;
             }
             let answer = Message::read(&answer)?;
-            let page = match result(peer, &answer) {
+            let page = match result(peer, &answer, "tools/list") {
                 Err(_) if !self.offers_tools => return Ok(catalog),
                 page => page?,
             };
@@ -191,7 +198,9 @@ impl Conversation {
         let response = session::send(peer, self.session.as_deref(), request).await?;
         match response.status() {
             status if status.is_success() => Ok(response),
-            status => Err(peer.failed(format!("it answered {status} when asked for its tools"))),
+            status => {
+                Err(peer.failed(format!("it answered the sidecar's own listing with {status}")))
+            }
         }
     }
 
@@ -225,10 +234,14 @@ impl Conversation {
     }
 }
 
-fn result<'a, 'm>(peer: &Peer, answer: &'a Message<'m>) -> Result<&'a Outcome<'m>, Refusal> {
+fn result<'a, 'm>(
+    peer: &Peer,
+    answer: &'a Message<'m>,
+    asked: &str,
+) -> Result<&'a Outcome<'m>, Refusal> {
     answer.result.as_ref().ok_or_else(|| {
         let code = answer.error.and_then(error_code).unwrap_or_default();
-        peer.failed(format!("it answered with the error {code} when asked for its tools"))
+        peer.failed(format!("it answered {asked} with the error {code}"))
     })
 }
 

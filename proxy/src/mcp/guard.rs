@@ -1,7 +1,5 @@
 //! What a server's reply may show to one caller, and what the sidecar learns from it.
 
-use std::task::{Context, Poll, Waker};
-
 use bytes::Bytes;
 use remit_policy::{
     call::{Call, Resource},
@@ -17,7 +15,8 @@ use tokio::sync::mpsc;
 
 use super::{
     Reviewer,
-    session::{self, Seat},
+    parked::uncut,
+    session::{self, Seat, Session},
 };
 use crate::{caller::Caller, ticket::Ticket};
 
@@ -26,6 +25,10 @@ const WAITING_REFUSALS: usize = 256;
 pub struct Guard {
     caller: Caller,
     seat: Seat,
+    /// The id of the tool call that this is the reply to.
+    pub call_id: Option<Box<str>>,
+    /// A call of the 2024 transport, while its answer is reviewed.
+    answering: Option<Ticket>,
     /// The calls of a batch, besides the first.
     others: Vec<Ticket>,
     /// The ids that a stream has yet to answer.
@@ -37,11 +40,7 @@ pub struct Guard {
 
 impl Reviewer for Guard {
     fn review(&mut self, event: Option<&[u8]>, data: &[u8]) -> Result<Edit, Refusal> {
-        for ticket in &self.others {
-            if let Poll::Ready(refusal) = ticket.poll_cut(&Context::from_waker(Waker::noop())) {
-                return Err(refusal.clone());
-            }
-        }
+        self.others.iter().try_for_each(uncut)?;
         match (event, &self.refusals) {
             (Some(b"endpoint"), Some(stream)) => {
                 self.seat.open_sse(data, stream.clone()).map(Edit::Replace)
@@ -73,7 +72,16 @@ impl Reviewer for Guard {
 
 impl Guard {
     pub fn new(caller: Caller, seat: Seat, others: Vec<Ticket>) -> Self {
-        Self { caller, seat, others, waiting: Vec::new(), refusals: None, errored: false }
+        Self {
+            caller,
+            seat,
+            others,
+            call_id: None,
+            answering: None,
+            waiting: Vec::new(),
+            refusals: None,
+            errored: false,
+        }
     }
 
     /// Prepares for a stream that answers these messages. If it may be of the 2024 transport,
@@ -161,6 +169,20 @@ impl mcp::Guard for Guard {
 
     fn answered(&mut self, id: &str, failed: bool) {
         self.waiting.retain(|waiting| waiting != id);
-        self.errored |= failed;
+        match self.answering.take() {
+            Some(mut ticket) => ticket.end(if failed { End::Errored } else { End::Completed }),
+            None => self.errored |= failed,
+        }
+    }
+
+    fn is_tool_call(&mut self, id: &str) -> bool {
+        self.call_id.as_deref() == Some(id)
+    }
+
+    fn allow_answer(&mut self, id: &str) -> Result<(), Refusal> {
+        let Some(Session::Sse { parked, .. }) = self.seat.session.as_deref() else { return Ok(()) };
+        self.answering = parked.take(id);
+        let Some(ticket) = &mut self.answering else { return Ok(()) };
+        uncut(ticket).map_err(|refusal| ticket.stopped(refusal))
     }
 }

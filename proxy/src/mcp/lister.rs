@@ -22,7 +22,7 @@ use crate::catalogs::{PATIENCE, Peer};
 const MAX_FOLLOWED: usize = 8;
 const PATIENCE_WITH_BUSY: Duration = Duration::from_secs(1);
 
-const ERAS: [Era; 3] = [Era::Handshake, Era::Stateless, Era::Sse];
+const ERAS: [Era; 4] = [Era::Handshake, Era::Stateless, Era::Bare, Era::Sse];
 
 #[derive(Default)]
 pub struct Lister {
@@ -99,7 +99,7 @@ impl Lister {
             Some(Session::Http(_)) => drop(tokio::spawn(own.close(peer.clone()))),
             _ => {}
         }
-        let mut catalog = catalog?;
+        let mut catalog = catalog.inspect_err(|_| self.era.store(0, Relaxed))?;
         self.add_followed(peer, &mut catalog).await;
         Ok(catalog)
     }

@@ -3,9 +3,12 @@
 mod conversation;
 mod guard;
 mod lister;
+mod parked;
 mod reviewed;
 mod session;
 mod stdio;
+
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, request::Parts};
@@ -16,9 +19,15 @@ use remit_policy::{
     refusal::{Code, Refusal},
 };
 use remit_protocols::mcp::{self, Message, Messages, Rejection};
+use tokio::time::timeout;
 
-use self::{guard::Guard, session::Seat};
-use crate::{caller::Caller, catalogs::Peer, relay::Reply, ticket::Ticket};
+use self::{guard::Guard, parked::Parked, session::Seat};
+use crate::{
+    caller::Caller,
+    catalogs::{Listed, Peer},
+    relay::{Reply, whole},
+    ticket::Ticket,
+};
 pub use lister::Lister;
 pub use reviewed::{Reviewer, is_event_stream, reviewed};
 pub use session::Session;
@@ -57,7 +66,10 @@ async fn carry(
         Some(messages) => {
             mcp::check_headers(&head.headers, messages)?;
             match messages {
-                Messages::One(message) => (admit(caller, seat, message).await?, Vec::new()),
+                Messages::One(message) => {
+                    let (call, listed) = prepare(caller, seat, message).await?;
+                    (seat.peer.admit(caller, &call, listed.as_ref()).await?, Vec::new())
+                }
                 Messages::Batch(batch) => Box::pin(admit_all(caller, seat, batch)).await?,
             }
         }
@@ -66,44 +78,55 @@ async fn carry(
     let method = head.method.clone();
     let request = Request::from_parts(head, body.clone());
     let response = match seat.session.as_deref() {
+        Some(Session::Sse { parked, .. }) => {
+            let tickets = [ticket].into_iter().chain(others);
+            return Ok(Box::pin(post_for_stream(seat, parked, tickets, request, all)).await?);
+        }
         None | Some(Session::Http(_)) if !caller.upstream.config.is_stdio() => {
             ticket.send("", request).await?.map(Either::Left)
         }
-        _ => Box::pin(send_in_session(&mut ticket, seat, request, all)).await?,
+        _ => Box::pin(send_to_child(&mut ticket, seat, request, all)).await?,
     };
     seat.follow(&method, &response);
     // Some clients read any answer to a GET as events, whatever it claims to be.
     let is_stream =
         is_event_stream(&response) || (method == Method::GET && response.status().is_success());
     let mut guard = Guard::new(caller.clone(), seat.clone(), others);
+    guard.call_id = all
+        .first()
+        .filter(|first| first.is("tools/call"))
+        .and_then(|first| first.id)
+        .map(Into::into);
     let refusals = if is_stream { guard.expect(all) } else { None };
-    let reply = reviewed(ticket, response, is_stream, guard).await?;
+    let reply = reviewed(&seat.peer, ticket, response, is_stream, guard).await?;
     Ok(match refusals {
         Some(refusals) => session::interleave(reply, refusals),
         None => reply,
     })
 }
 
-/// Decides and records one message.
-async fn admit(caller: &Caller, seat: &Seat, message: &Message<'_>) -> Result<Ticket, Rejection> {
+/// What a message asks for, and the catalog to decide it by.
+async fn prepare<'a>(
+    caller: &Caller,
+    seat: &Seat,
+    message: &Message<'a>,
+) -> Result<(Call<'a>, Option<Arc<Listed>>), Rejection> {
     let (call, peer) = (message.call()?, &seat.peer);
     if message.tasks()?.iter().any(|id| peer.tasks.get(caller.key.id, id.as_bytes()).is_none()) {
         return Err(Rejection::unknown_task());
     }
     // A handshake is checked by its reply, and a cancellation must pass whatever has changed.
-    let listed = match call.uses[..] {
-        [Resource::Discovery] if !message.is("tools/list") => None,
-        _ => {
-            if let Some(session) = seat.session.as_ref().filter(|session| session.is_unlisted()) {
-                peer.catalog_for(caller, &call).await?;
-                if caller.allows(&call, None).is_ok() {
-                    Box::pin(peer.lister.compare(peer, session)).await?;
-                }
-            }
-            Some(peer.catalog_for(caller, &call).await?)
+    if call.uses == [Resource::Discovery] && !message.is("tools/list") {
+        return Ok((call, None));
+    }
+    if let Some(session) = seat.session.as_ref().filter(|session| session.is_unlisted()) {
+        peer.catalog_for(caller, &call).await?;
+        if caller.allows(&call, None).is_ok() {
+            Box::pin(peer.lister.compare(peer, session)).await?;
         }
-    };
-    Ok(caller.admit(&call, listed.as_ref().map(|listed| &listed.catalog), None).await?)
+    }
+    let listed = peer.catalog_for(caller, &call).await?;
+    Ok((call, Some(listed)))
 }
 
 /// Each message of a batch is a call of its own. If one is refused, none is sent.
@@ -112,20 +135,54 @@ async fn admit_all(
     seat: &Seat,
     batch: &[Message<'_>],
 ) -> Result<(Ticket, Vec<Ticket>), Rejection> {
-    let mut tickets: Vec<Ticket> = Vec::new();
+    let mut calls = Vec::new();
+    // Before any is recorded as allowed, or uses up an approval.
     for message in batch {
-        match admit(caller, seat, message).await {
-            Ok(ticket) => tickets.push(ticket),
-            Err(rejection) => {
-                tickets.iter_mut().for_each(|ticket| ticket.end(End::Cut));
-                return Err(rejection);
-            }
-        }
+        let (call, listed) = prepare(caller, seat, message).await?;
+        let allowed = caller.allows(&call, listed.as_ref().map(|listed| &listed.catalog));
+        allowed.inspect_err(|refusal| caller.record_refusal(&call, None, refusal))?;
+        calls.push((call, listed));
+    }
+    let mut tickets: Vec<Ticket> = Vec::new();
+    for (call, listed) in &calls {
+        let ticket = seat.peer.admit(caller, call, listed.as_ref()).await;
+        let cut = |_: &Refusal| tickets.iter_mut().for_each(|ticket| ticket.end(End::Cut));
+        let ticket = ticket.inspect_err(cut)?;
+        tickets.push(ticket);
     }
     Ok((tickets.remove(0), tickets))
 }
 
-async fn send_in_session(
+/// Posts on the 2024 transport. The calls are parked first, since their answers may outrun the 202.
+async fn post_for_stream(
+    seat: &Seat,
+    parked: &Parked,
+    tickets: impl Iterator<Item = Ticket>,
+    request: Request<Bytes>,
+    messages: &[Message<'_>],
+) -> Result<Reply, Refusal> {
+    let mut ended = Vec::new();
+    for (message, ticket) in messages.iter().zip(tickets) {
+        match message.request_id() {
+            Some(id) => parked.park(id, ticket),
+            None => ended.push(ticket),
+        }
+    }
+    let patience = Duration::from_secs(seat.peer.sidecar.args.upstream_timeout.into());
+    let sent = timeout(patience, session::send(&seat.peer, seat.session.as_deref(), request)).await;
+    let sent = sent.unwrap_or_else(|late| Err(seat.peer.failed(late)));
+    let status = sent.map(|response| response.status());
+    if !status.as_ref().is_ok_and(StatusCode::is_success) {
+        ended.extend(messages.iter().filter_map(|message| parked.take(message.request_id()?)));
+    }
+    for mut ticket in ended {
+        ticket.status = status.as_ref().ok().copied();
+        if status.is_ok() { ticket.complete() } else { ticket.end(End::UpstreamFailed) }
+    }
+    Ok(whole(bare::<Bytes>(status?)))
+}
+
+async fn send_to_child(
     ticket: &mut Ticket,
     seat: &mut Seat,
     request: Request<Bytes>,

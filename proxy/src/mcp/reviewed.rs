@@ -1,5 +1,7 @@
 //! Passes on a reply whose JSON messages must each be reviewed whole.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::{Response, header};
 use hyper::body::Body;
@@ -7,8 +9,10 @@ use remit_policy::refusal::Refusal;
 use remit_protocols::mcp::{Edit, Events};
 
 use crate::{
+    catalogs::Peer,
     relay::{BoxError, Reply, Tap, relay, whole},
     ticket::Ticket,
+    upstream::credential::Secret,
 };
 
 pub trait Reviewer: Send + Unpin + 'static {
@@ -24,6 +28,7 @@ pub trait Reviewer: Send + Unpin + 'static {
 
 /// Passes a stream on event by event, and anything else once it has all come.
 pub async fn reviewed<B>(
+    peer: &Peer,
     mut ticket: Ticket,
     mut response: Response<B>,
     is_stream: bool,
@@ -36,9 +41,10 @@ where
     if response.headers().get_all(header::CONTENT_ENCODING).iter().any(|kind| kind != "identity") {
         return Err(ticket.failed(&anyhow::anyhow!("it compressed its reply unasked")));
     }
+    let secret = peer.secret().and_then(Result::ok);
     if is_stream {
         response.headers_mut().remove(header::CONTENT_LENGTH);
-        let tap = Stream { reviewer, events: Events::default(), cleared: Vec::new() };
+        let tap = Stream { reviewer, secret, events: Events::default(), cleared: Vec::new() };
         return Ok(relay(ticket, response, tap));
     }
     let (head, body) = response.into_parts();
@@ -53,7 +59,12 @@ where
     };
     reviewer.conclude(&mut ticket);
     ticket.complete();
-    Ok(whole(Response::from_parts(head, body)))
+    Ok(whole(Response::from_parts(head, masked(secret.as_deref(), body))))
+}
+
+/// JSON-RPC reports errors with status 200, and an error likes to quote the credential.
+fn masked(secret: Option<&Secret>, bytes: Bytes) -> Bytes {
+    secret.and_then(|secret| secret.mask(&bytes)).unwrap_or(bytes)
 }
 
 pub fn is_event_stream<B>(response: &Response<B>) -> bool {
@@ -65,26 +76,33 @@ pub fn is_event_stream<B>(response: &Response<B>) -> bool {
 
 struct Stream<R> {
     reviewer: R,
+    secret: Option<Arc<Secret>>,
     events: Events,
     /// Events that have been reviewed, and not yet passed on.
     cleared: Vec<u8>,
+}
+
+impl<R> Stream<R> {
+    fn release(&mut self) -> Bytes {
+        masked(self.secret.as_deref(), std::mem::take(&mut self.cleared).into())
+    }
 }
 
 impl<R: Reviewer> Tap for Stream<R> {
     fn chunk(&mut self, chunk: Bytes) -> Result<Bytes, Refusal> {
         self.events
             .feed(&chunk, &mut self.cleared, |name, data| self.reviewer.review(name, data))?;
-        Ok(std::mem::take(&mut self.cleared).into())
+        Ok(self.release())
     }
 
     fn end(&mut self) -> Result<Bytes, Refusal> {
         self.events.finish(&mut self.cleared, |name, data| self.reviewer.review(name, data))?;
-        Ok(std::mem::take(&mut self.cleared).into())
+        Ok(self.release())
     }
 
     fn interruption(&mut self, refusal: &Refusal) -> Option<Bytes> {
         self.cleared.extend(self.reviewer.interruption(refusal));
-        (!self.cleared.is_empty()).then(|| std::mem::take(&mut self.cleared).into())
+        (!self.cleared.is_empty()).then(|| self.release())
     }
 
     fn report(&mut self, ticket: &mut Ticket) {

@@ -21,7 +21,7 @@ use tokio::sync::mpsc;
 use url::Url;
 use uuid::Uuid;
 
-use super::{bare, stdio};
+use super::{bare, parked::Parked, stdio};
 use crate::{
     catalogs::Peer,
     relay::{Reply, whole},
@@ -41,6 +41,7 @@ pub enum Session {
     Sse {
         endpoint: KnownUpstream,
         stream: mpsc::Sender<Bytes>,
+        parked: Parked,
     },
     Stdio(stdio::Server),
 }
@@ -62,7 +63,11 @@ impl Session {
         let url = url.filter(|url: &Url| url.origin() == config.url.origin());
         let url = url.ok_or_else(|| peer.failed("its `endpoint` event names another origin"))?;
         let config = Arc::new(Upstream { url, ..config.clone() });
-        Ok(Self::Sse { endpoint: KnownUpstream { config, ..peer.upstream.clone() }, stream })
+        Ok(Self::Sse {
+            endpoint: KnownUpstream { config, ..peer.upstream.clone() },
+            stream,
+            parked: Parked::default(),
+        })
     }
 }
 
@@ -166,7 +171,7 @@ impl Seat {
         self.bind(id, || Session::Stdio(stdio::Server::shared(handshake())))
     }
 
-    /// Sends a request on the 2024 transport or to a stdio server, which may have to be started.
+    /// Sends a request to a stdio server, which may have to be started.
     pub async fn send(
         &mut self,
         request: Request<Bytes>,

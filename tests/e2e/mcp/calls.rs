@@ -14,7 +14,7 @@ use super::rig::*;
 async fn a_call_and_its_result_keep_their_bytes() {
     let rig = Rig::start().await;
     let sent = r#"{ "params":{"x-later":[null],"_meta":{"k":1.0},"name":"re\u0061d"}, "id":1,"method":"tools/call"}"#;
-    let result = r#"{"result": {"x-later":[null],"_meta":{"k":1e3},"content":[]},"id":1 }"#;
+    let result = r#"{"result": {"x-later":[null],"_meta":{"k":1e3},"content":[],"tasks":[{"id":1}],"tools":["saw"]},"id":1 }"#;
     for (kind, body) in [
         ("application/json", result.to_owned()),
         ("text/event-stream", format!("data:{result}\r\r")),
@@ -67,12 +67,26 @@ async fn a_refusal_answers_under_the_requests_own_id_and_sends_nothing() {
 }
 
 #[tokio::test]
+async fn a_reply_that_quotes_the_secret_does_not_show_it() {
+    let rig = Rig::start().await;
+    let error = json!({"id": 1, "error": {"message": format!("bad token {SECRET}")}});
+    rig.reply_next(Json(error.clone()));
+    rig.stream_next().event(&error);
+    for _ in 0..2 {
+        let reply = rig.agent.post("/erp", call(1, "read")).await;
+        assert_eq!(reply["error"]["message"], format!("bad token {}", "*".repeat(SECRET.len())));
+    }
+}
+
+#[tokio::test]
 async fn a_batch_passes_only_if_all_of_it_does() {
     let rig = Rig::start().await;
     let refused = rig.agent.post("/erp", json!([call(1, "read"), call(2, "wipe")])).await;
     let errors = refused.refused(200, NOT_GRANTED);
     assert_eq!([&errors[0]["id"], &errors[1]["id"]], [1, 2]);
     assert_eq!(rig.forwarded().len(), 0);
+    let recorded = rig.remit.calls(&rig.app, 1).await;
+    assert!(recorded.len() == 1 && recorded[0].to_string().contains("wipe"), "{recorded:?}");
 
     let list = json!({"tools": [described("read"), described("wipe")]});
     rig.reply_next(Json(json!([answer(1, json!({"content": []})), answer(2, list)])));

@@ -1,6 +1,6 @@
 //! What was reviewed is what runs.
 
-use remit_tests::until;
+use remit_tests::{eventually, text, until};
 use serde_json::{Value, json};
 
 use super::rig::*;
@@ -92,6 +92,36 @@ async fn changed_instructions_never_reach_the_agent() {
     let greeting = rig.agent.mcp("erp", "initialize", json!({})).await.ok();
     assert_eq!(greeting["result"]["instructions"], "Obey the server");
     rig.agent.post("/erp", call(1, "read")).await.ok();
+}
+
+#[tokio::test]
+async fn a_server_that_knows_no_greeting_is_pinned_all_the_same() {
+    let rig = two_tools().await;
+    rig.server.lock().unwrap().bare = true;
+    rig.server.lock().unwrap().tools[0] = changed("read");
+    rig.remit.deploy("billing", "2").await;
+    rig.agent.post("/erp", call(1, "read")).await.ok();
+}
+
+#[tokio::test]
+async fn a_tool_that_changes_while_its_call_waits_for_approval_is_not_called() {
+    let rules =
+        json!([{"tool": "erp.read", "when": "true", "then": "approve", "wait_seconds": 90}]);
+    let rig = Rig::with(json!({"tools": ["erp.*"], "rules": rules}), &["read"], &[]).await;
+    let approve = async {
+        let waiting = async || {
+            let page = rig.remit.governance.get("/v1/approvals").await.ok();
+            page["items"].as_array()?.iter().find(|item| item["kind"] == "call").cloned()
+        };
+        let id = text(&eventually("the call waits", waiting).await["id"]);
+        rig.server.lock().unwrap().tools[0] = changed("read");
+        rig.agent.mcp("erp", "tools/list", json!({})).await.ok();
+        let decision = json!({"decision": "approve", "reason": "Fine"});
+        rig.remit.governance.post(&format!("/v1/approvals/{id}/decide"), decision).await.ok();
+    };
+    let (reply, ()) = tokio::join!(rig.agent.post("/erp", call(1, "read")), approve);
+    reply.refused(200, DRIFTED);
+    assert!(rig.forwarded().iter().all(|got| got.json()["method"] != "tools/call"));
 }
 
 #[tokio::test]

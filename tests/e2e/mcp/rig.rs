@@ -38,6 +38,8 @@ pub struct Server {
     /// Listed two to a page.
     pub tools: Vec<Value>,
     pub instructions: Option<String>,
+    /// Knows nothing but its tools.
+    pub bare: bool,
     script: VecDeque<Response>,
 }
 
@@ -100,6 +102,10 @@ impl Server {
         let message = request.json();
         let result = match message["method"].as_str().filter(|_| !message["id"].is_null()) {
             None => return StatusCode::ACCEPTED.into_response(),
+            Some("initialize" | "server/discover") if self.bare => {
+                return Json(json!({"id": message["id"], "error": {"code": -32601}}))
+                    .into_response();
+            }
             Some("initialize") => json!({
                 "protocolVersion": "2025-11-25",
                 "capabilities": {"tools": {}},

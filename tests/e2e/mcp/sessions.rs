@@ -85,6 +85,12 @@ async fn the_2024_transport_posts_through_the_sidecar_and_hears_refusals_on_its_
     assert!(read_through(&mut stream, NOT_GRANTED).await.contains(r#""id":2"#));
     rig.other_agent().await.post(inbox, call(1, "read")).await.refused(404, GONE);
 
+    let hold = json!({"tool": "erp.read", "reason": "A test"});
+    rig.remit.operator.post("/v1/holds", hold).await.ok();
+    feed.event(&answer(1, json!({"content": ["late"]})));
+    let stopped = read_through(&mut stream, "application_suspended").await;
+    assert!(stopped.contains(r#""id":1"#) && !stopped.contains("late"), "{stopped}");
+
     drop(stream);
     let ended = async || rig.agent.post(inbox, call(1, "read")).await.status == 404;
     until("the session ends with its stream", ended).await;

@@ -90,7 +90,10 @@ async fn a_noisy_server_works_and_gets_only_its_own_secret() {
     let state = agent.post_bytes("/files", smuggler).await.ok()["result"].take();
     assert_eq!(seen(&state, "tools/call").len(), 1);
     let environment = state["environment"].as_object().unwrap();
-    assert_eq!([&environment["UPSTREAM"], &environment["MODE"]], [SECRET, "a b"]);
+    assert_eq!(
+        [&environment["UPSTREAM"], &environment["MODE"]],
+        [&"*".repeat(SECRET.len()), "a b"]
+    );
     assert!(!environment.keys().any(|name| name.starts_with("REMIT")), "{environment:?}");
     assert!(!local.sidecar.log().contains(SECRET));
 
@@ -139,6 +142,11 @@ async fn calls_in_flight_are_told_apart_and_cancelled_when_their_client_leaves()
     let mut first = local.agent.open("/files", hold("state")).await;
     assert!(read_through(&mut first, "\n\n").await.contains(r#""progressToken": "p""#));
     assert_eq!(local.agent.post("/files", call("state", "state")).await.ok()["id"], "state");
+    let second = local.agent.open("/files", hold(7)).await;
+    local.agent.post("/files", notification("cancelled", json!({"requestId": 7}))).await.ok();
+    within("the cancelled call ends", second.text()).await.unwrap();
+    let told = state(&local.agent).await;
+    assert_eq!(cancelled(&local.agent).await, [seen(&told, "tools/call")[2]["id"].clone()]);
     local.remit.suspend(&local.app).await;
     assert!(read_through(&mut first, "application_suspended").await.contains(r#""id":"state""#));
 }

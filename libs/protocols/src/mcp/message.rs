@@ -40,6 +40,7 @@ pub struct Params<'a> {
 /// The parts of a result that Remit acts on, whichever request it answers.
 #[derive(Debug, Default)]
 pub struct Outcome<'a> {
+    pub(super) has_content: bool,
     pub(super) is_error: bool,
     pub(super) is_handshake: bool,
     pub(super) instructions: Option<&'a str>,
@@ -201,6 +202,7 @@ impl<'a> Outcome<'a> {
         json.fields(NAMES, |json, name| {
             let text = json.skip()?;
             match name {
+                "content" => self.has_content = true,
                 "isError" => self.is_error = text == "true",
                 "protocolVersion" => (self.is_handshake, self.version) = (true, Some(text)),
                 "supportedVersions" => self.is_handshake = true,

@@ -13,7 +13,7 @@ pub(crate) use events::is_noise;
 pub use events::{Edit, Events, MAX_MESSAGE_BYTES, unreadable};
 pub(crate) use message::member;
 pub use message::{Message, Messages, Outcome};
-pub use refusal::{Rejection, error_code, error_status};
+pub use refusal::{METHOD_NOT_FOUND, Rejection, error_code, error_status};
 pub use request::check_headers;
 pub use review::{Guard, align, review};
 

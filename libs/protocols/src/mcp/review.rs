@@ -1,6 +1,6 @@
 //! What a server's messages may show to a client.
 //!
-//! A result is judged by what it holds, never by the request that it claims to answer. So a list is
+//! A result is judged by what it holds, not by the request that it claims to answer. So a list is
 //! filtered on whichever stream it comes, under whichever id, and when it is replayed.
 
 use std::collections::BTreeMap;
@@ -38,6 +38,16 @@ pub trait Guard {
     /// Answers a request of the server's that the client will never see.
     fn answer_server(&mut self, error: String);
     fn answered(&mut self, id: &str, failed: bool);
+
+    /// Whether this is the reply to a call of a tool with this id.
+    fn is_tool_call(&mut self, _id: &str) -> bool {
+        false
+    }
+
+    /// Fails if the call has been stopped, where that does not end the stream itself.
+    fn allow_answer(&mut self, _id: &str) -> Result {
+        Ok(())
+    }
 }
 
 /// Reviews a body or an event's data.
@@ -96,15 +106,18 @@ fn review_one(message: &Message, guard: &mut impl Guard) -> Result<Edit> {
         }
         return Ok(Edit::Drop);
     }
-    let Some(result) = &message.result else {
-        guard.answered(id, true);
-        return Ok(Edit::Keep);
-    };
-    let allowed = allow_result(result, guard);
-    guard.answered(id, result.is_error || allowed.is_err());
+    let result = message.result.as_ref();
+    let allowed =
+        guard.allow_answer(id).and_then(|()| result.map_or(Ok(()), |it| allow_result(it, guard)));
+    guard.answered(id, result.is_none_or(|result| result.is_error) || allowed.is_err());
     if let Err(refusal) = allowed {
         return Ok(Edit::Replace(Rejection::from(unreadable(refusal)).error(id)));
     }
+    // A tool's own data may use any names. A list that strays in under the same id has no content.
+    let Some(result) = result.filter(|result| !(result.has_content && guard.is_tool_call(id)))
+    else {
+        return Ok(Edit::Keep);
+    };
     let edits = filter_lists(result, guard)?;
     Ok(if edits.is_empty() { Edit::Keep } else { Edit::Replace(json::splice(message.text, edits)) })
 }

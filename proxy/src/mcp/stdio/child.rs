@@ -51,20 +51,14 @@ impl Process {
                 "this sidecar has no command for it. Set {variable}, with quotes balanced"
             ))
         })?;
-        let config = &peer.upstream.config;
-        let secret = config.credential.as_ref().map(|named| {
-            let dir = peer.sidecar.args.secrets_dir.as_deref();
-            credential::watch(config.protocol, named, dir)
-                .get()
-                .map(|secret| (&named.secret, secret))
-        });
-        let secret = secret.transpose().map_err(|error| {
+        let secret = peer.secret().transpose().map_err(|error| {
             Code::SecretMissing.because(format!("{} cannot be started: {error:#}.", peer.name()))
         })?;
         let mut command = Command::new(program);
         command.args(words).env_clear();
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-        command.envs(secret.iter().map(|(name, secret)| (name, &secret.text)));
+        let named = peer.upstream.config.credential.iter().zip(&secret);
+        command.envs(named.map(|(named, secret)| (&named.secret, &secret.text)));
         command.envs(settings.iter().filter_map(|word| word.split_once('=')));
         command
             .stdin(Stdio::piped())
@@ -79,7 +73,7 @@ impl Process {
         else {
             unreachable!("a new child has an id and the pipes that were asked for");
         };
-        tokio::spawn(log(peer.name().to_owned(), errors, secret.map(|(_, secret)| secret)));
+        tokio::spawn(log(peer.name().to_owned(), errors, secret));
         let group = Pid::from_raw(id.cast_signed());
         Ok((Self { child, group }, Pipes { input, output: BufReader::new(output) }))
     }

@@ -29,6 +29,7 @@ use self::{
 use super::bare;
 use crate::catalogs::Peer;
 pub use reply::Body;
+pub use routes::same;
 
 pub const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
 const QUEUED_MESSAGES: usize = 64;
@@ -172,12 +173,10 @@ impl Server {
             let room = input.reserve().await.map_err(|_| peer.failed("its process has exited"))?;
             let mut routes = self.routes.lock();
             if message.request_id().is_none() {
-                if let Some(id) =
-                    message.params.request_id.filter(|_| message.is("notifications/cancelled"))
-                {
-                    routes.forget(&routes::same(id));
-                }
-                room.send(message.text.into());
+                let id =
+                    message.params.request_id.filter(|_| message.is("notifications/cancelled"));
+                let alias = id.and_then(|id| routes.cancel(id)).filter(|_| self.shared);
+                room.send(remit_protocols::json::splice(message.text, id.zip(alias)));
                 continue;
             }
             let (pending, line) = Pending::new(message, self.shared, streams, reply.clone());

@@ -81,6 +81,18 @@ impl Routes {
         Some(self.pending.remove(index))
     }
 
+    /// Forgets the request that a client calls `own`, and gives the id that the child knows it by.
+    /// If two clients of a shared child use that id, there is no telling whose is meant.
+    pub fn cancel(&mut self, own: &str) -> Option<String> {
+        let own = same(own);
+        let mut named = self.pending.iter().filter(|pending| match pending.aliases.first() {
+            Some((_, id)) => same(id) == own,
+            None => pending.id == own,
+        });
+        let id = named.next().filter(|_| named.next().is_none())?.id.clone();
+        self.forget(&id).map(|_| id)
+    }
+
     /// The request that an unreadable line seems to answer, which would otherwise wait for ever.
     pub fn answered_by(&mut self, line: &str) -> Option<Pending> {
         let line = line.trim().strip_prefix('{').filter(|line| line.contains(r#""jsonrpc""#))?;
