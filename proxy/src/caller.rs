@@ -26,7 +26,7 @@ use uuid::Uuid;
 use crate::{
     Sidecar, approvals,
     budgets::Reservation,
-    open::{Entered, OpenCall},
+    open::{Entered, HangUp, OpenCall},
     ticket::Ticket,
     upstream::Route,
 };
@@ -41,6 +41,7 @@ pub struct Caller {
     pub key: Arc<Key>,
     pub upstream: KnownUpstream,
     pub run: Option<String>,
+    hang_up: HangUp,
     /// Whether the ledger has heard of this request.
     recorded: AtomicBool,
 }
@@ -54,7 +55,10 @@ pub struct Prompt<'a> {
 
 impl Prompt<'_> {
     pub fn worst_case(self) -> Usage {
-        limits::worst_case(self.body.len(), self.max_output_tokens)
+        limits::worst_case(
+            remit_protocols::media::weighted_length(self.body),
+            self.max_output_tokens,
+        )
     }
 }
 
@@ -75,7 +79,13 @@ impl Drop for Waiting<'_> {
 
 impl Clone for Caller {
     fn clone(&self) -> Self {
-        Self::new(self.sidecar, self.key.clone(), self.upstream.clone(), self.run.clone())
+        Self::new(
+            self.sidecar,
+            self.key.clone(),
+            self.upstream.clone(),
+            self.run.clone(),
+            self.hang_up.clone(),
+        )
     }
 }
 
@@ -85,8 +95,9 @@ impl Caller {
         key: Arc<Key>,
         upstream: KnownUpstream,
         run: Option<String>,
+        hang_up: HangUp,
     ) -> Self {
-        Self { sidecar, key, upstream, run, recorded: false.into() }
+        Self { sidecar, key, upstream, run, hang_up, recorded: false.into() }
     }
 
     fn with_context<T>(
@@ -131,8 +142,12 @@ impl Caller {
     ) -> Result<Ticket, Refusal> {
         let sidecar = self.sidecar;
         // Entered before it is decided, so that no stop can fall between the two.
-        let open =
-            sidecar.open.enter(OpenCall::new(self.key.clone(), self.upstream.clone(), &call.uses));
+        let open = sidecar.open.enter(OpenCall::new(
+            self.key.clone(),
+            self.upstream.clone(),
+            &call.uses,
+            self.hang_up.clone(),
+        ));
         let mut now = sidecar.clock.now();
         let (agent, Allowed { observed, needs_approval }) = {
             let snapshot = sidecar.snapshot.read();

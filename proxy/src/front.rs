@@ -17,10 +17,15 @@ use crate::{
     Sidecar, a2a,
     caller::{self, Caller},
     hosts, intake, mcp, models,
+    open::HangUp,
     relay::{Reply, whole},
 };
 
-pub async fn handle(sidecar: &'static Sidecar, request: Request<Incoming>) -> Reply {
+pub async fn handle(
+    sidecar: &'static Sidecar,
+    hang_up: HangUp,
+    request: Request<Incoming>,
+) -> Reply {
     let (head, mut body) = request.into_parts();
     let uri = head.uri.clone();
     let target = uri.path().strip_prefix('/').unwrap_or_default();
@@ -29,7 +34,7 @@ pub async fn handle(sidecar: &'static Sidecar, request: Request<Incoming>) -> Re
         return own_route(sidecar, path);
     }
     let waits_to_send = head.headers.contains_key(header::EXPECT);
-    let refusal = match identify(sidecar, &head, name) {
+    let refusal = match identify(sidecar, &head, name, hang_up) {
         Ok(caller) => match serve(&caller, path, head, &mut body).await {
             Ok(reply) => return reply,
             Err(refusal) => {
@@ -73,6 +78,7 @@ fn identify(
     sidecar: &'static Sidecar,
     head: &Parts,
     name: &str,
+    hang_up: HangUp,
 ) -> Result<Caller, (Option<Arc<Key>>, Refusal)> {
     let snapshot = sidecar.snapshot.read();
     let key = hosts::check(&sidecar.args, head)
@@ -87,7 +93,13 @@ fn identify(
     });
     upstream
         .and_then(|upstream| {
-            Ok(Caller::new(sidecar, key.clone(), upstream.clone(), caller::run(&head.headers)?))
+            Ok(Caller::new(
+                sidecar,
+                key.clone(),
+                upstream.clone(),
+                caller::run(&head.headers)?,
+                hang_up,
+            ))
         })
         .map_err(|refusal| (Some(key.clone()), refusal))
 }

@@ -79,7 +79,7 @@ pub async fn read(body: &mut Incoming) -> Result<Bytes, Refusal> {
 
 async fn gather(body: &mut Incoming, mut chunk: Bytes, declared: usize) -> Result<Bytes, Refusal> {
     let mut held = Held { bytes: Vec::new(), share: None };
-    held.make_room(declared).await?;
+    held.make_room(declared.min(FREE_BYTES)).await?;
     let started = Instant::now();
     loop {
         let total = held.bytes.len() + chunk.len();
@@ -87,7 +87,9 @@ async fn gather(body: &mut Incoming, mut chunk: Bytes, declared: usize) -> Resul
             return Err(too_large());
         }
         if total > held.bytes.capacity() {
-            held.make_room(total.next_power_of_two()).await?;
+            // Only a body that is really coming gets its share, and then all of it at once, so
+            // that several cannot each hold a part and wait for the rest.
+            held.make_room(if declared > 0 { declared } else { total.next_power_of_two() }).await?;
         }
         held.bytes.extend_from_slice(&std::mem::take(&mut chunk));
         if body.is_end_stream() {

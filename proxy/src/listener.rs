@@ -33,7 +33,7 @@ use pingora_core::{
 };
 use tokio_util::task::TaskTracker;
 
-use crate::{Args, Sidecar, front, tls::ServerCertificate};
+use crate::{Args, Sidecar, front, open::HangUp, tls::ServerCertificate};
 
 /// How long a connection may sit idle or dawdle over its headers. SDKs reuse connections for less.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -167,17 +167,20 @@ impl ServerApp for Http {
         shutdown: &ShutdownWatch,
     ) -> Option<Stream> {
         let (sidecar, _open) = (self.sidecar, self.connections.token());
-        let service = service_fn(move |request| {
-            Box::pin(front::handle(sidecar, request).map(Ok::<_, Infallible>))
+        let hang_up = HangUp::default();
+        let service = service_fn(|request| {
+            Box::pin(front::handle(sidecar, hang_up.clone(), request).map(Ok::<_, Infallible>))
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         let mut shutdown = shutdown.clone();
-        let served = tokio::select! {
-            biased;
-            served = connection.as_mut() => served,
-            () = shutdown.wait_for(|stopping| *stopping).map(drop) => {
-                connection.as_mut().graceful_shutdown();
-                connection.await
+        let mut stopping = pin!(shutdown.wait_for(|stopping| *stopping).map(drop).fuse());
+        let mut hung_up = pin!(hang_up.notified());
+        let served = loop {
+            tokio::select! {
+                biased;
+                served = connection.as_mut() => break served,
+                () = &mut hung_up => return None,
+                () = &mut stopping => connection.as_mut().graceful_shutdown(),
             }
         };
         if let Err(error) = served {

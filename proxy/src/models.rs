@@ -23,11 +23,12 @@ pub async fn serve(caller: &Caller, path: &str, request: Request<Bytes>) -> Resu
         matches!(expected, Expected::Metered(_)) || reading.max_output_tokens != Some(0);
     let prompt = (generates && caller.upstream.config.protocol.serves_models())
         .then_some(Prompt { body: &body, max_output_tokens: reading.max_output_tokens });
-    let worst_case = prompt.map(Prompt::worst_case);
+    // A batch reports its usage long after this call, so it is charged all that it could use.
+    let unreported = prompt.filter(|_| expected == Expected::Opaque).map(Prompt::worst_case);
     let mut ticket = caller.admit(&reading.call, None, prompt).await?;
     drop(reading);
     // If the client leaves now, the provider has still read the prompt.
-    ticket.usage = worst_case.map(|_| Usage::estimate(request_bytes));
+    ticket.usage = prompt.map(|_| Usage::estimate(request_bytes));
     let response = ticket.send(path, Request::from_parts(head, body)).await;
     ticket.usage = None;
     let response = response?;
@@ -46,8 +47,7 @@ pub async fn serve(caller: &Caller, path: &str, request: Request<Bytes>) -> Resu
             Ok(whole(Response::from_parts(head, body)))
         }
         _ => {
-            // A batch reports its usage long after this call.
-            ticket.usage = worst_case.filter(|_| response.status().is_success());
+            ticket.usage = unreported.filter(|_| response.status().is_success());
             Ok(relay(ticket, response, ()))
         }
     }

@@ -8,6 +8,7 @@ use std::{
         atomic::{AtomicI64, Ordering::Relaxed},
     },
     task::{Context, Poll},
+    time::{Duration, Instant},
 };
 
 use futures_util::task::AtomicWaker;
@@ -18,6 +19,13 @@ use remit_policy::{
     snapshot::{Key, KnownUpstream},
 };
 use slab::Slab;
+use tokio::sync::Notify;
+
+/// How long a cut call gets to tell its client. One whose client has stopped reading never can.
+const CUT_GRACE: Duration = Duration::from_millis(500);
+
+/// Closes the connection that a call came on.
+pub type HangUp = Arc<Notify>;
 
 pub struct OpenCall {
     pub key: Arc<Key>,
@@ -26,12 +34,13 @@ pub struct OpenCall {
     pub tools: Vec<Resource<'static>>,
     /// When to give up waiting for the upstream to begin its reply.
     pub answer_by: AtomicI64,
-    cut: OnceLock<Refusal>,
+    cut: OnceLock<(Refusal, Instant)>,
+    hang_up: HangUp,
     waker: AtomicWaker,
 }
 
 impl OpenCall {
-    pub fn new(key: Arc<Key>, upstream: KnownUpstream, uses: &[Resource]) -> Self {
+    pub fn new(key: Arc<Key>, upstream: KnownUpstream, uses: &[Resource], hang_up: HangUp) -> Self {
         let tools =
             uses.iter().filter(|used| used.tool().is_some()).map(Resource::to_static).collect();
         Self {
@@ -40,6 +49,7 @@ impl OpenCall {
             tools,
             answer_by: i64::MAX.into(),
             cut: OnceLock::new(),
+            hang_up,
             waker: AtomicWaker::new(),
         }
     }
@@ -50,7 +60,7 @@ impl OpenCall {
 
     pub fn poll_cut(&self, cx: &Context) -> Poll<&Refusal> {
         self.waker.register(cx.waker());
-        self.cut.get().map_or(Poll::Pending, Poll::Ready)
+        self.cut.get().map_or(Poll::Pending, |(refusal, _)| Poll::Ready(refusal))
     }
 
     pub async fn unless_cut<T>(
@@ -81,9 +91,13 @@ impl OpenCalls {
 
     /// Once this returns, no call that it refused passes on another chunk.
     pub fn cut_unless(&self, may_go_on: impl Fn(&OpenCall) -> Result<(), Refusal>) {
-        for (_, call) in self.0.lock().iter().filter(|(_, call)| call.cut.get().is_none()) {
-            if let Err(refusal) = may_go_on(call) {
-                call.cut.get_or_init(|| refusal);
+        for (_, call) in self.0.lock().iter() {
+            if let Some((_, since)) = call.cut.get() {
+                if since.elapsed() > CUT_GRACE {
+                    call.hang_up.notify_one();
+                }
+            } else if let Err(refusal) = may_go_on(call) {
+                call.cut.get_or_init(|| (refusal, Instant::now()));
                 call.waker.wake();
             }
         }

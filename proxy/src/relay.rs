@@ -2,7 +2,7 @@
 
 use std::{
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
 };
 
 use bytes::{Bytes, BytesMut};
@@ -168,6 +168,10 @@ impl<B: Body, T: Tap> Drop for Relay<B, T> {
             || self.source.as_ref().is_some_and(Body::is_end_stream)
         {
             self.ticket.complete();
+        } else if let Poll::Ready(refusal) =
+            self.ticket.poll_cut(&Context::from_waker(Waker::noop()))
+        {
+            self.ticket.stopped(refusal.clone());
         }
     }
 }

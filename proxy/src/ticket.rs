@@ -135,7 +135,7 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        std::mem::take(&mut self.reservation).settle(self.usage.unwrap_or_default());
+        self.reservation.settle(self.usage.unwrap_or_default());
         self.sidecar.spool.finished(Outcome {
             n: self.number,
             end: self.end.unwrap_or(End::ClientLeft),

@@ -21,6 +21,17 @@ impl Glob {
         self.0.matches(name)
     }
 
+    /// For rules and holds, which must not be slipped past. Many servers route `/PAY` and `/pay/`
+    /// as `/pay`, so a route matches in any letter case, with or without a last slash.
+    pub fn catches(&self, tool: &str) -> bool {
+        let loosely = || {
+            let pattern = WildMatch::new_case_insensitive(self.0.pattern().trim_end_matches('/'));
+            let tool = tool.trim_end_matches('/');
+            pattern.matches(tool) || pattern.matches(&format!("{tool}/"))
+        };
+        self.matches(tool) || (tool.contains(" /") && loosely())
+    }
+
     pub fn chars(&self) -> &[char] {
         self.0.pattern_chars()
     }

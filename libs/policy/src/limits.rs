@@ -17,8 +17,6 @@ pub const LEASES_PATH: &str = "/v1/link/leases";
 /// Beyond what it needs, a sidecar gets at most this fraction of what is left. That bounds what an
 /// idle or dead sidecar keeps from the others.
 const SPARE_FRACTION: u64 = 16;
-/// Reserved for a reply whose length the call does not limit.
-const UNSTATED_OUTPUT_TOKENS: u64 = 256;
 
 /// Counted for an application in one environment, in calendar windows of UTC.
 #[derive(
@@ -93,10 +91,12 @@ impl Budget {
     }
 }
 
-/// The most that a model call can use: no token is shorter than a byte.
-pub fn worst_case(request_bytes: usize, max_output_tokens: Option<u64>) -> Usage {
-    let output_tokens = max_output_tokens.unwrap_or(UNSTATED_OUTPUT_TOKENS);
-    Usage { input_tokens: request_bytes as u64, output_tokens, estimated: true }
+/// What to reserve for a model call. If it limits its reply, this is the most that it can use,
+/// since no token is shorter than a byte. If not, there is no such bound, and this is an estimate.
+pub fn worst_case(input_bytes: usize, max_output_tokens: Option<u64>) -> Usage {
+    let bounded =
+        |output_tokens| Usage { input_tokens: input_bytes as u64, output_tokens, estimated: true };
+    max_output_tokens.map_or_else(|| Usage::estimate(input_bytes), bounded)
 }
 
 /// The dearest price among the models that a call names, or the first model that has none. A

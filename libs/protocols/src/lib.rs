@@ -5,6 +5,7 @@ pub mod chat;
 pub mod head;
 pub mod json;
 pub mod mcp;
+pub mod media;
 mod meter;
 mod models;
 mod multipart;

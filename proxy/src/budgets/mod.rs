@@ -52,12 +52,24 @@ impl Run {
 pub struct Reservation {
     held: [Option<Held>; 3],
     price: Option<Price>,
+    run: Option<(Arc<Account>, String)>,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if let Some((account, name)) = &self.run
+            && let Some(run) = account.runs.lock().get_mut(name)
+        {
+            run.calls = run.calls.saturating_sub(1);
+        }
+    }
 }
 
 impl Reservation {
-    pub fn settle(self, usage: Usage) {
-        for (budget, held) in Budget::ALL.into_iter().zip(self.held) {
-            if let Some(held) = held {
+    pub fn settle(&mut self, usage: Usage) {
+        self.run = None;
+        for (budget, held) in Budget::ALL.into_iter().zip(&mut self.held) {
+            if let Some(held) = held.take() {
                 held.spend(budget.cost(usage, self.price));
             }
         }
@@ -98,6 +110,7 @@ impl Budgets {
         }
         if let Some((limit, run)) = limits.calls_per_run.zip(caller.run.as_ref()) {
             account.count(run, limit, now)?;
+            reservation.run = Some((account, run.clone()));
         }
         Ok(reservation)
     }

@@ -130,6 +130,16 @@ impl Secret {
         Ok(())
     }
 
+    /// How many of the last bytes could be the start of the secret.
+    pub fn unfinished(&self, bytes: &[u8]) -> usize {
+        let started = |spelling: &String| {
+            (1..spelling.len())
+                .rev()
+                .find(|&length| bytes.ends_with(&spelling.as_bytes()[..length]))
+        };
+        self.spellings.iter().filter_map(started).max().unwrap_or(0)
+    }
+
     /// `bytes` with the secret masked, if it is there. The length stays the same.
     pub fn mask(&self, bytes: &[u8]) -> Option<Bytes> {
         let mut masked = None;

@@ -2,15 +2,16 @@
 
 pub mod connect;
 pub mod credential;
+mod masked;
 pub mod origin;
 
 use std::{cell::RefCell, sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::bail;
 use bytes::Bytes;
 use foldhash::HashMap;
 use http::{HeaderMap, HeaderName, Request, Response, Uri, header};
-use http_body_util::{BodyExt, Either, Full, Limited};
+use http_body_util::Full;
 use remit_policy::{
     digest::Digest,
     refusal::{Code, Refusal},
@@ -19,14 +20,12 @@ use remit_policy::{
 };
 use remit_protocols::head;
 
-use self::{credential::Secret, origin::Origin};
+use self::{credential::Secret, masked::Masked, origin::Origin};
 use crate::{Sidecar, watched::Watched};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(2);
-const MAX_ERROR_BYTES: usize = 4 << 20;
 
-/// What an upstream sends back: as it arrives or, for an error, already read.
-pub type Body = Either<origin::Body, Full<Bytes>>;
+pub type Body = Masked<origin::Body>;
 
 thread_local! {
     /// By configuration. A connection belongs to the thread that opened it, so threads share none.
@@ -91,10 +90,26 @@ impl Route {
         }
         let mut response = self.origin.send(request.map(Full::new)).await?;
         strip_reply(response.headers_mut());
-        if response.status().is_success() {
-            return Ok(response.map(Either::Left));
+        let (status, protocol) = (response.status(), self.upstream.protocol);
+        // An SDK would follow a redirect, with its key and around Remit.
+        if status.is_redirection()
+            && protocol != Protocol::Http
+            && response.headers().contains_key(header::LOCATION)
+        {
+            bail!("it redirects ({status}). Set its `url` to where it has moved");
         }
-        Box::pin(self.unsuccessful(response)).await
+        // Errors like to quote the request, and an API's links may. A model never sees the secret,
+        // and the MCP and A2A readers mask each message themselves.
+        let may_quote = !status.is_success() || protocol == Protocol::Http;
+        let secret = self.secret.as_ref().filter(|secret| may_quote || secret.query().is_some());
+        if let Some(secret) = secret {
+            for value in response.headers_mut().values_mut() {
+                if let Some(masked) = secret.mask(value.as_bytes()) {
+                    *value = http::HeaderValue::from_maybe_shared(masked)?;
+                }
+            }
+        }
+        Ok(response.map(|body| Masked::new(body, secret.filter(|_| may_quote).cloned())))
     }
 
     fn target(&self, path: &str, query: Option<&str>) -> anyhow::Result<Uri> {
@@ -112,30 +127,6 @@ impl Route {
             target.extend([if index == 0 { "?" } else { "&" }, pair]);
         }
         Ok(target.try_into()?)
-    }
-
-    /// Error pages like to quote the request, so the secret is masked in them.
-    async fn unsuccessful(
-        &self,
-        response: Response<origin::Body>,
-    ) -> anyhow::Result<Response<Body>> {
-        // An SDK would follow a redirect, with its key and around Remit.
-        let redirects =
-            response.status().is_redirection() && response.headers().contains_key(header::LOCATION);
-        if redirects && self.upstream.protocol != Protocol::Http {
-            bail!("it redirects ({}). Set its `url` to where it has moved", response.status());
-        }
-        let Some(secret) = &self.secret else { return Ok(response.map(Either::Left)) };
-        let (mut head, body) = response.into_parts();
-        for value in head.headers.values_mut() {
-            if let Some(masked) = secret.mask(value.as_bytes()) {
-                *value = http::HeaderValue::from_maybe_shared(masked)?;
-            }
-        }
-        let body =
-            Limited::new(body, MAX_ERROR_BYTES).collect().await.map_err(|error| anyhow!(error));
-        let body = body.with_context(|| format!("it answered {}", head.status))?.to_bytes();
-        Ok(Response::from_parts(head, Either::Right(Full::new(secret.mask(&body).unwrap_or(body)))))
     }
 }
 
@@ -163,6 +154,8 @@ fn strip_reply(headers: &mut HeaderMap) {
                 | "www-authenticate"
                 | "set-cookie"
                 | "alt-svc"
+                | "x-remit-reason"
+                | "x-remit-approval"
         ) || named.contains(name)
     };
     if headers.contains_key(header::TRANSFER_ENCODING) {

@@ -128,3 +128,14 @@ async fn with_admin_away_only_calls_that_need_a_person_are_refused() {
     pay(&scene.agent, 5000).await.refused(200, "policy_unavailable");
     pay(&scene.agent, 5).await.ok();
 }
+
+#[tokio::test]
+async fn a_call_that_is_refused_for_now_uses_none_of_its_runs_calls() {
+    let mut manifest = manifest(0);
+    manifest["limits"] = json!({"calls_per_run": 1});
+    let scene = Scene::with(manifest).await;
+    let agent = scene.agent.with_header("x-remit-run", "r");
+    decide(&scene, &approval_asked_for(pay(&agent, 5000).await), "approve").await;
+    pay(&agent, 5000).await.ok();
+    pay(&agent, 1).await.refused(200, "limit_exceeded");
+}

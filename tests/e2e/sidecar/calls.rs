@@ -193,3 +193,18 @@ async fn no_secret_reaches_a_reply_a_log_or_the_ledger() {
         assert!(!seen.contains(secret), "{secret} leaked");
     }
 }
+
+#[tokio::test]
+async fn a_tools_reply_has_the_secret_masked_wherever_it_is_cut() {
+    let scene = Scene::with(any_model()).await;
+    scene.remit.upstream("bank", "http", &scene.model.url).await;
+    let app = scene.remit.application("payer", json!({"tools": ["bank.*"]})).await;
+    let body = format!("next: /items?token={SECRET}&s");
+    let masked = body.replace(SECRET, &"*".repeat(SECRET.len()));
+    for cut in 1..body.len() {
+        let pieces = remit_tests::mock::event_stream(vec![body[..cut].into(), body[cut..].into()]);
+        scene.model.reply_next(([("link", body.clone())], pieces));
+        let reply = scene.sidecar.agent(&app.key).get("/bank/items").await;
+        assert_eq!((reply.text(), reply.header("link")), (masked.clone(), Some(masked.as_str())));
+    }
+}

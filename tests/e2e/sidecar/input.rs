@@ -77,11 +77,19 @@ async fn large_bodies_share_one_budget_and_small_ones_go_on() {
         let mut socket = TcpStream::connect(scene.sidecar.address).await.unwrap();
         socket.write_all(large.as_bytes()).await.unwrap();
         assert!(read_message(&mut socket).await.starts_with(b"HTTP/1.1 100"));
-        // Enough to keep within the slowest rate for as long as the test may take.
-        socket.write_all(&vec![b' '; 16 << 20]).await.unwrap();
         holding.push(socket);
     }
-    let third = raw_call(scene.sidecar.address, &large).await;
+    // Promising a body takes nothing.
+    scene.agent.post_bytes(CHAT, chat_of(1 << 20)).await.ok();
+    for socket in &mut holding {
+        // More than the sockets buffer, and enough to keep within the slowest rate.
+        socket.write_all(&vec![b' '; 48 << 20]).await.unwrap();
+    }
+    let third = raw_call(
+        scene.sidecar.address,
+        head(&scene.app.key, "content-length: 100000") + &" ".repeat(100_000),
+    )
+    .await;
     assert!(third.starts_with("HTTP/1.1 503") && third.contains("overloaded"), "{third}");
     scene.agent.chat("m").await.ok();
     drop(holding);

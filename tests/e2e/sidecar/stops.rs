@@ -130,3 +130,17 @@ async fn a_frozen_sidecar_is_pending_and_delays_no_other() {
     remit_tests::until("it catches up", async || status().await == "current").await;
     frozen.agent(&scene.app.key).chat("m").await.refused(403, "application_suspended");
 }
+
+#[tokio::test]
+async fn a_stream_is_cut_even_if_its_client_has_stopped_reading() {
+    let scene = Scene::with(any_model()).await;
+    let (feed, _unread) = open_stream(&scene, &scene.agent).await;
+    let comment = bytes::Bytes::from(format!(":{}\n\n", " ".repeat(1 << 20)));
+    (0..64).for_each(|_| feed.send(comment.clone()));
+    // Time enough for the buffers to fill.
+    scene.agent.chat("m").await.ok();
+    scene.remit.calls(&scene.app, 1).await;
+    scene.remit.suspend(&scene.app).await;
+    within("the upstream is released", feed.closed()).await;
+    assert!(scene.remit.calls(&scene.app, 2).await.iter().any(|call| call["end"] == "cut"));
+}

@@ -99,7 +99,7 @@ pub fn unheld(context: &Context, uses: &[Resource]) -> Result<(), Refusal> {
             }
             HoldTarget::Tool(glob) => (uses.iter().filter_map(Resource::tool))
                 .map(|tool| qualified(upstream, tool))
-                .find(|tool| glob.matches(tool))
+                .find(|tool| glob.catches(tool))
                 .map(|tool| format!("The tool {tool}")),
             HoldTarget::Project | HoldTarget::Application(_) => None,
         };
@@ -132,6 +132,12 @@ fn within_reach(context: &Context, deployment: &Deployment, call: &Call) -> Resu
         )
     } else if agent.id.gate.is_some() && !upstream.sandbox && !agent.gate_upstreams.contains(name) {
         format!("A gate may not call {name}, which is not marked as a sandbox.")
+    } else if agent.id.gate.is_some()
+        && !upstream.sandbox
+        && upstream.protocol.serves_models()
+        && call.uses.iter().any(|used| used.tool().is_some())
+    {
+        format!("A gate may call the models of {name}, but not its other routes.")
     } else if let Some(scope) = call.uses.iter().find_map(lacks_scope) {
         format!("This key lacks the scope {scope}. Use a key that has it.")
     } else if call.uses.is_empty() {

@@ -183,6 +183,32 @@ fn a_gate_passes_its_applications_hold_but_reaches_only_sandboxes() {
 }
 
 #[test]
+fn a_gate_reaches_its_model_but_not_the_providers_other_routes() {
+    let mut world = World::new("openai", json!({"models": ["*"], "tools": ["up.*"]}));
+    world.agent.id.gate = Some((GateId(Uuid::nil()), "candidate".into()));
+    world.agent.gate_upstreams = vec!["up".into()];
+    assert_eq!(world.refusal(&model("m")), None);
+    assert_eq!(world.refusal(&Call::to(Resource::Route("DELETE /v1/files/f".into()))), NOT_GRANTED);
+}
+
+#[test]
+fn rules_and_holds_catch_each_spelling_of_a_route() {
+    let rules = json!([{"tool": "up.POST /pay", "when": "true", "then": "deny"}]);
+    let mut world = World::new("http", json!({"tools": ["up.POST /*"], "rules": rules}));
+    world.hold(HoldTarget::Tool(Glob::new("up.POST /refund/")), None);
+    let denied = Some(Code::RuleDenied);
+    for (path, expected) in
+        [("/pay/", denied), ("/PAY", denied), ("/Refund", SUSPENDED), ("/payer", None)]
+    {
+        assert_eq!(
+            world.refusal(&Call::to(Resource::Route(format!("POST {path}").into()))),
+            expected,
+            "{path}"
+        );
+    }
+}
+
+#[test]
 fn only_a_real_change_to_a_tool_is_drift() {
     let mut world = World::new("mcp", json!({"tools": ["up.*"]}));
     let respelt = r#"{ "inputSchema": {"type": "object"}, "description": "Re\u0061ds", "name": "read", "_meta": {} }"#;

@@ -139,7 +139,7 @@ fn unpriced(context: &Context, manifest: &Manifest, call: &Call) -> Option<Refus
 fn needs_arguments(manifest: &Manifest, upstream: &str, uses: &[Resource]) -> bool {
     let mut tools = uses.iter().filter_map(Resource::tool).map(|tool| qualified(upstream, tool));
     let reading = || manifest.rules.iter().filter(|rule| !rule.when.is_constant());
-    tools.any(|tool| reading().any(|rule| rule.tool.matches(&tool)))
+    tools.any(|tool| reading().any(|rule| rule.tool.catches(&tool)))
 }
 
 /// What a call asks for, as grants spell it.

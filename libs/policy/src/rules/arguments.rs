@@ -19,26 +19,35 @@ const MAX_VALUES: usize = 100_000;
 
 pub struct Arguments<'a> {
     value: Box<dyn Val + 'a>,
-    /// Every key, at any depth.
-    keys: Vec<Cow<'a, str>>,
+    keys: Vec<Name<'a>>,
+}
+
+/// A key in the arguments, or one that a condition looks for.
+#[derive(Debug)]
+pub struct Name<'a> {
+    pub text: Cow<'a, str>,
+    /// Whether it lies inside an argument, rather than naming one.
+    pub nested: bool,
 }
 
 impl<'a> Arguments<'a> {
     pub fn parse(json: Option<&'a str>) -> Result<Self, String> {
         let json = json.ok_or("the arguments are not JSON that can be read in only one way")?;
-        let mut reader = Reader { keys: Vec::new(), values: 0 };
+        let mut reader = Reader { keys: Vec::new(), values: 0, depth: 0 };
         let value = reader.deserialize(&mut serde_json::Deserializer::from_str(json));
         Ok(Self { value: value.map_err(|error| error.to_string())?, keys: reader.keys })
     }
 
     /// A key that is not `name`, but that a server which ignores case would take for it.
-    pub fn look_alike(&self, name: &str) -> Option<&str> {
+    pub fn look_alike(&self, name: &Name) -> Option<&str> {
+        let level = self.keys.iter().filter(|key| key.nested == name.nested);
+        let name = name.text.as_ref();
         let fold = |text: &str| text.to_uppercase().to_lowercase();
         let alike = |key: &str| match key.is_ascii() && name.is_ascii() {
             true => key.eq_ignore_ascii_case(name),
             false => fold(key) == fold(name),
         };
-        self.keys.iter().map(AsRef::as_ref).find(|key| *key != name && alike(key))
+        level.map(|key| key.text.as_ref()).find(|key| *key != name && alike(key))
     }
 }
 
@@ -49,8 +58,9 @@ impl VariableResolver for Arguments<'_> {
 }
 
 struct Reader<'a> {
-    keys: Vec<Cow<'a, str>>,
+    keys: Vec<Name<'a>>,
     values: usize,
+    depth: usize,
 }
 
 #[derive(Deserialize)]
@@ -64,7 +74,10 @@ impl<'a> DeserializeSeed<'a> for &mut Reader<'a> {
         if self.values > MAX_VALUES {
             return Err(Error::custom(format!("the arguments hold more than {MAX_VALUES} values")));
         }
-        input.deserialize_any(self)
+        self.depth += 1;
+        let value = input.deserialize_any(&mut *self);
+        self.depth -= 1;
+        value
     }
 }
 
@@ -122,7 +135,7 @@ impl<'a> Visitor<'a> for &mut Reader<'a> {
             if members.insert(CelMapKey::String(key.clone().into()), value).is_some() {
                 return Err(Error::custom("a key is repeated"));
             }
-            self.keys.push(key);
+            self.keys.push(Name { text: key, nested: self.depth > 1 });
         }
         Ok(Box::new(CelMap::from(members)))
     }

@@ -12,7 +12,10 @@ use cel::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{arguments::Arguments, strict};
+use super::{
+    arguments::{Arguments, Name},
+    strict,
+};
 
 const MAX_CHARS: usize = 2000;
 /// CEL's parser recurses to the bottom, in large frames, before it applies its own limit on depth.
@@ -37,7 +40,7 @@ pub struct Condition {
 pub(super) struct Compiled {
     expression: IdedExpr,
     /// The names of the arguments that it looks at.
-    names: Vec<String>,
+    names: Vec<Name<'static>>,
     reads_arguments: bool,
 }
 
@@ -59,8 +62,10 @@ impl Condition {
         context.set_interrupt(&deadline);
         if compiled.reads_arguments {
             let arguments = arguments.as_ref()?;
-            let alike = |name: &String| {
-                arguments.look_alike(name).map(|key| format!("`{key}` could be read as `{name}`"))
+            let alike = |name: &Name| {
+                arguments
+                    .look_alike(name)
+                    .map(|key| format!("`{key}` could be read as `{}`", name.text))
             };
             compiled.names.iter().find_map(alike).map_or(Ok(()), Err)?;
             context.set_variable_resolver(arguments);
@@ -68,7 +73,7 @@ impl Condition {
         match context.resolve(&compiled.expression) {
             Ok(Value::Bool(holds)) => Ok(holds),
             Ok(other) => Err(format!("it gives a {}, not true or false", other.type_of())),
-            Err(ExecutionError::NoSuchKey(key)) if compiled.names.contains(&key) => {
+            Err(ExecutionError::NoSuchKey(key)) if compiled.names.iter().any(|name| name.text == *key) => {
                 Err(format!("`{key}` is missing"))
             }
             Err(ExecutionError::FunctionError { function, message })
@@ -79,7 +84,7 @@ impl Condition {
             Err(ExecutionError::Interrupted | ExecutionError::IterationBudgetExceeded { .. }) => {
                 Err("the arguments are too large for it".into())
             }
-            Err(_) => Err("an argument has the wrong type or is out of range".into()),
+            Err(_) => Err("an argument has the wrong type or is out of range; a number that comes as text, as in a query, needs `int(…)`".into()),
         }
     }
 }
@@ -137,7 +142,7 @@ struct Checker<'s> {
     places: SourceInfo,
     /// The variables of the loops around the current node.
     bound: Vec<String>,
-    names: Vec<String>,
+    names: Vec<Name<'static>>,
     reads_arguments: bool,
 }
 
@@ -147,6 +152,12 @@ impl Checker<'_> {
         let before = &self.source[..self.source.floor_char_boundary(offset)];
         let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
         point(self.source, (before.matches('\n').count() as isize + 1, column as isize), message)
+    }
+
+    fn look_for(&mut self, key: Option<String>, within: Option<&IdedExpr>) {
+        let nested =
+            !matches!(within, Some(IdedExpr { expr: Expr::Ident(name), .. }) if name == "args");
+        self.names.extend(key.map(|key| Name { text: key.into(), nested }));
     }
 
     fn check(&mut self, node: &mut IdedExpr) -> Result<(), String> {
@@ -164,7 +175,7 @@ impl Checker<'_> {
                 Some(format!("`{name}` is unknown; an argument is written `args.{name}`"))
             }
             Expr::Select(select) => {
-                self.names.push(select.field.clone());
+                self.look_for(Some(select.field.clone()), Some(&select.operand));
                 return self.check(&mut select.operand);
             }
             Expr::List(list) => {
@@ -208,11 +219,11 @@ impl Checker<'_> {
             operators::EQUALS => strict::EQUALS,
             operators::NOT_EQUALS => strict::NOT_EQUALS,
             operators::IN => {
-                self.names.extend(text(call.args.first()));
+                self.look_for(text(call.args.first()), call.args.last());
                 strict::IN
             }
             operators::INDEX => {
-                self.names.extend(text(call.args.last()));
+                self.look_for(text(call.args.last()), call.args.first());
                 return Ok(());
             }
             "matches" => {

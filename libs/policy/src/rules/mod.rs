@@ -71,7 +71,7 @@ pub fn apply(
     arguments: Option<&str>,
 ) -> Result<Option<usize>, Refusal> {
     let (mut parsed, mut needs_approval) = (None, None);
-    for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.tool.matches(tool)) {
+    for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.tool.catches(tool)) {
         let arguments = parsed.get_or_insert_with(|| Arguments::parse(arguments));
         let why = match (rule.when.holds(arguments), rule.then) {
             (Ok(false), _) => continue,
