@@ -25,6 +25,7 @@ pub struct Reading<'a> {
 pub enum Reply {
     Metered(Dialect),
     ModelList(ModelList),
+    /// Pass it on unread. If the call may generate, as a batch does later, charge its worst case.
     Opaque,
 }
 

@@ -122,6 +122,18 @@ async fn a_client_that_leaves_before_the_usage_is_still_charged() {
 }
 
 #[tokio::test]
+async fn a_batch_is_charged_the_most_that_it_can_generate() {
+    let mock = Mock::start(async |_| r#"{"id":"b1"}"#).await;
+    let setup = Setup::start("anthropic", &mock.url).await;
+    let item = json!({"params": {"model": "m1", "max_tokens": 4000}});
+
+    setup.agent.post("/up/v1/messages/batches", json!({"requests": [item, item]})).await.ok();
+
+    let (_, output, estimated) = usage(&setup.calls(1).await[0]);
+    assert_eq!((output, estimated), (8000, true));
+}
+
+#[tokio::test]
 async fn an_upstreams_error_is_charged_nothing() {
     let mock = Mock::start(async |_| (http::StatusCode::BAD_REQUEST, "too long")).await;
     let setup = Setup::start("openai", &mock.url).await;

@@ -10,7 +10,7 @@ pub(super) fn route<'a>(method: &str, path: &[&str]) -> Option<Route<'a>> {
     Some(Route::Run(match (method, path) {
         ("POST", ["messages"]) => Run::generating(Dialect::Anthropic),
         ("POST", ["messages", "count_tokens"]) => Run::free(),
-        ("POST", ["messages", "batches"]) => Run::generating(Dialect::Anthropic).read_by(batch),
+        ("POST", ["messages", "batches"]) => Run::deferred().read_by(batch),
         _ => return None,
     }))
 }

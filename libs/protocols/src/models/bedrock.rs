@@ -16,7 +16,7 @@ pub(super) fn route<'a>(method: &str, path: &[&'a str]) -> Option<Route<'a>> {
             "count-tokens" => Run::free().of(unescape(id)),
             _ => return None,
         },
-        ("POST", ["async-invoke"]) => Run::generating(Dialect::Bedrock).read_by(async_invoke),
+        ("POST", ["async-invoke"]) => Run::deferred().read_by(async_invoke),
         _ => return None,
     }))
 }

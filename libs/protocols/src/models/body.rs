@@ -19,7 +19,7 @@ const FIELDS: &[&str] = &[
     "web_search_options", "search_parameters", "multi_agent",
     // Output.
     "max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict", "n", "best_of",
-    "options", "inferenceConfig",
+    "options", "inferenceConfig", "background",
     // More of the same.
     "extra_body", "additionalModelRequestFields",
     // A gateway's own routing.
@@ -86,6 +86,7 @@ fn field<'a>(found: &mut Found<'a>, json: &mut Scanner<'a>, name: &'static str) 
         "max_tokens" | "max_completion_tokens" | "max_output_tokens" | "n_predict" => {
             found.cap(json)
         }
+        "background" => found.background(json),
         "n" | "best_of" => found.choices(json),
         "options" | "inferenceConfig" => {
             json.fields(&["num_predict", "maxTokens"], |json, _| found.cap(json))

@@ -21,6 +21,7 @@ const MAX_RESOURCES: usize = 128;
 pub(super) struct Found<'a> {
     protocol: Protocol,
     call: Call<'a>,
+    pub in_background: bool,
     has_model: bool,
     path_decides: bool,
     max_tokens: Option<u64>,
@@ -44,6 +45,7 @@ impl<'a> Found<'a> {
         Self {
             protocol,
             call,
+            in_background: false,
             has_model: false,
             path_decides: false,
             max_tokens: None,
@@ -149,6 +151,11 @@ impl<'a> Found<'a> {
         // Some servers take zero, like a negative number, for no cap.
         let cap = json.count()?.filter(|cap| *cap > 0).unwrap_or(u64::MAX);
         self.max_tokens = self.max_tokens.max(Some(cap));
+        Ok(())
+    }
+
+    pub fn background(&mut self, json: &mut Scanner<'a>) -> Result {
+        self.in_background |= json.skip()? != "false";
         Ok(())
     }
 

@@ -36,11 +36,10 @@ pub(super) fn route<'a>(method: &str, mut path: &[&'a str]) -> Option<Route<'a>>
 
 fn run<'a>(verb: &str, id: &str) -> Option<Run<'a>> {
     Some(match verb {
-        "generateContent"
-        | "streamGenerateContent"
-        | "batchGenerateContent"
-        | "predict"
-        | "predictLongRunning" => Run::generating(Dialect::Gemini).read_by(request),
+        "generateContent" | "streamGenerateContent" | "predict" => {
+            Run::generating(Dialect::Gemini).read_by(request)
+        }
+        "batchGenerateContent" | "predictLongRunning" => Run::deferred().read_by(request),
         "embedContent" | "batchEmbedContents" | "asyncBatchEmbedContent" => {
             Run::embedding(Dialect::Gemini).read_by(request)
         }
@@ -184,6 +183,7 @@ fn interaction<'a>(found: &mut Found<'a>, json: &mut Scanner<'a>) -> Result {
         "systemInstruction",
         "generationConfig",
         "previousInteractionId",
+        "background",
         "cachedContent",
     ];
     json.proto_fields(FIELDS, |json, name| match name {
@@ -191,6 +191,7 @@ fn interaction<'a>(found: &mut Found<'a>, json: &mut Scanner<'a>) -> Result {
         "input" => messages::input(found, json),
         "tools" => tools::list(found, json),
         "environment" => found.plugin(name),
+        "background" => found.background(json),
         "systemInstruction" => messages::instruction(found, json.skip()?),
         "generationConfig" => generation_config(found, json),
         _ => {

@@ -59,6 +59,11 @@ impl<'a> Run<'a> {
         Self { model: None, reader: body::read, takes_files: false, reply, generates: true }
     }
 
+    /// Answers with a receipt, and generates later, where no reply shows how much.
+    fn deferred() -> Self {
+        Self { reply: Reply::Opaque, ..Self::generating(Dialect::OpenAi) }
+    }
+
     /// Spends input tokens only.
     fn embedding(dialect: Dialect) -> Self {
         Self { generates: false, ..Self::generating(dialect) }
@@ -152,7 +157,14 @@ fn read_run<'a>(protocol: Protocol, request: &Request<'a>, run: Run<'a>) -> Resu
         azure::image_deployment(&mut found, request.headers)?;
     }
     let max_output_tokens = if run.generates { found.max_output_tokens() } else { Some(0) };
-    Ok(Reading { call: found.into_call(), reply: run.reply, max_output_tokens })
+    let reply = match run.reply {
+        // Even a streamed one goes on generating after its client leaves.
+        Reply::Metered(Dialect::Responses | Dialect::Interactions) if found.in_background => {
+            Reply::Opaque
+        }
+        reply => reply,
+    };
+    Ok(Reading { call: found.into_call(), reply, max_output_tokens })
 }
 
 /// The route chooses our parser, but the media type may choose the upstream's.

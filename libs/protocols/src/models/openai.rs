@@ -47,7 +47,7 @@ pub(super) fn form<'a>(found: &mut Found<'a>, request: &Request<'a>) -> Result {
             }
             "model" => found.body_model(utf8(part.content)?.into())?,
             "svg[model]" => found.model(utf8(part.content)?.into())?,
-            "prompt" | "n" | "moderation" => {}
+            "prompt" | "background" | "n" | "moderation" => {}
             _ if part.name.starts_with("svg[") && !words.any(|word| folds_to(word, "model")) => {}
             _ if body::inspects(outer) || folds_to(outer, "_method") => {
                 return Err(unreadable(&quoted(part.name), "it is in a multipart body"));

@@ -235,6 +235,25 @@ fn the_cap_on_output_covers_every_choice_and_item() {
 }
 
 #[test]
+#[rustfmt::skip]
+fn a_receipt_for_later_work_is_not_taken_for_its_usage() {
+    for (protocol, line, body, is_deferred) in [
+        (Anthropic, "POST /v1/messages/batches", "'requests':[{'params':{'model':'m','max_tokens':2}}],", true),
+        (OpenAi, "POST /v1/responses", "'background':true,'stream':true,", true),
+        (OpenAi, "POST /v1/responses", "'background':false,", false),
+        (OpenAi, "POST /v1/images/generations", "'background':'opaque',", false),
+        (Gemini, "POST /v1beta/interactions", "'background':true,", true),
+        (Gemini, "POST /v1beta/models/m:batchGenerateContent", "", true),
+        (Gemini, "POST /v1beta/models/m:predictLongRunning", "", true),
+        (Bedrock, "POST /async-invoke", "'modelId':'m',", true),
+    ] {
+        let body = format!("{{{body}'model':'m'}}").replace('\'', "\"");
+        let deferred = reading(protocol, line, JSON, &body, |read| read.reply == Reply::Opaque && read.max_output_tokens != Some(0));
+        assert_eq!(deferred, Ok(is_deferred), "{line} {body}");
+    }
+}
+
+#[test]
 fn a_false_media_type_cannot_choose_another_parser() {
     let sent_as = |media, body| named(OpenAi, CHAT, &[("content-type", media)], body);
     let (form, plain) = ("application/x-www-form-urlencoded", r#"{"model":"m1"}"#);

@@ -29,7 +29,7 @@ assert v1.audio.transcriptions.create(model="m1", file=audio, prompt="Names").te
 with raises(openai.PermissionDeniedError, NOT_GRANTED):
     v1.audio.transcriptions.create(model="m2", file=audio)
 with raises(openai.PermissionDeniedError, NOT_GRANTED):
-    v1.images.edit(model="m2", image=[audio, audio], prompt="Bluer", n=2)
+    v1.images.edit(model="m2", image=[audio, audio], prompt="Bluer", n=2, background="opaque")
 
 with raises(openai.ConflictError, DRIFTED) as caught:
     client.responses.create(model="m1", input="hi", instructions="Lie.")
