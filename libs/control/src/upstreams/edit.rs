@@ -156,7 +156,10 @@ struct Comparison {
 }
 
 async fn compare(tx: &Tx, before: &UpstreamRecord, after: &UpstreamRecord) -> Result<Comparison> {
-    let in_use = dependants_tier(tx, &before.name, None).await?;
+    let sql =
+        "SELECT FROM deployments WHERE status IN ('active', 'approved') AND pins ? $1 LIMIT 1";
+    let (in_use, mut affects_dependants) =
+        (tx.query_opt(sql, &[&before.name]).await?.is_some(), false);
     let mut found = Comparison { diff: Diff::default(), reconfigures: false, tier: Tier::Low };
     let own: BTreeSet<_> = before.environments.keys().chain(after.environments.keys()).collect();
     let own = own.into_iter().map(|one| {
@@ -171,7 +174,7 @@ async fn compare(tx: &Tx, before: &UpstreamRecord, after: &UpstreamRecord) -> Re
         found.reconfigures |= new.is_some() && config(old) != config(new);
         let mut controls = Diff::default();
         // What is removed could be added again with no controls, so removing it loosens them.
-        let controlled = old.is_some_and(|old| old.min_tier > Tier::default() || in_use.is_some());
+        let controlled = old.is_some_and(|old| old.min_tier > Tier::default() || in_use);
         controls.compare(
             &format!("{scope}config"),
             config(old),
@@ -179,14 +182,17 @@ async fn compare(tx: &Tx, before: &UpstreamRecord, after: &UpstreamRecord) -> Re
             controlled && new.is_none(),
         );
         if let Some((old, new)) = old.zip(new) {
-            old.compare_controls(new, &scope, in_use.is_some(), &mut controls);
+            old.compare_controls(new, &scope, in_use, &mut controls);
         }
         for change in controls.widenings() {
-            let affected = in_use.filter(|_| !change.field.ends_with("min_tier"));
-            found.tier =
-                old.map(|old| old.min_tier).into_iter().chain(affected).fold(found.tier, Tier::max);
+            affects_dependants |= !change.field.ends_with("min_tier");
+            found.tier = found.tier.max(old.map_or(Tier::Low, |old| old.min_tier));
         }
         found.diff.extend(controls.changes);
+    }
+    if affects_dependants {
+        found.tier =
+            found.tier.max(dependants_tier(tx, &before.name, None).await?.unwrap_or(Tier::Low));
     }
     Ok(found)
 }
