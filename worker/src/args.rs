@@ -74,3 +74,24 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.1..=86_400.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0.1 to 86400")
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use remit_control::ProjectId;
+
+    use super::*;
+
+    #[test]
+    fn a_gate_goes_to_the_most_specific_sidecar_and_never_another_projects() {
+        let routes = "risk=http://risk,risk/dev=http://risk-dev";
+        let args = Args::parse_from(["worker", "--database-url", "x", "--proxy-url", routes]);
+        let host = |name: &str, environment| {
+            let (id, created_at) = (ProjectId(uuid::Uuid::nil()), jiff::Timestamp::UNIX_EPOCH);
+            args.sidecar(&Project { id, name: name.into(), created_at }, environment)?.host_str()
+        };
+        assert_eq!(host("risk", "dev"), Some("risk-dev"));
+        assert_eq!(host("risk", "prod"), Some("risk"));
+        assert_eq!(host("sales", "dev"), None);
+    }
+}

@@ -2,7 +2,7 @@
 //!
 //! The queue holds only tickets. One that is lost is dispatched again, and a copy claims nothing.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, error::Error, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use apalis::prelude::{Data, WorkerBuilder, WorkerBuilderExt};
@@ -41,14 +41,9 @@ async fn in_memory(worker: &Arc<Worker>) -> Result<Infallible> {
         .concurrency(worker.args.jobs.into())
         .data(worker.clone())
         .build(handle);
-    let dispatcher = async {
-        loop {
-            queue.push_bulk(due(worker).await).await?;
-        }
-    };
     tokio::select! {
         ended = consumer.run() => bail!("apalis stopped: {ended:?}"),
-        failed = dispatcher => failed,
+        failed = dispatch(worker, &mut queue) => failed,
     }
 }
 
@@ -68,14 +63,9 @@ async fn on_redis(worker: &Arc<Worker>, client: &redis::Client) -> Result<Infall
         .data(worker.clone())
         .build(handle);
     let vacuum = vacuum(queue.clone());
-    let dispatcher = async {
-        loop {
-            queue.push_bulk(due(worker).await).await?;
-        }
-    };
     tokio::select! {
         ended = consumer.run() => bail!("apalis stopped: {ended:?}"),
-        failed = dispatcher => failed,
+        failed = dispatch(worker, &mut queue) => failed,
         failed = vacuum => failed,
     }
 }
@@ -90,8 +80,11 @@ async fn vacuum(mut queue: RedisStorage<Ticket>) -> Result<Infallible> {
     }
 }
 
-/// Waits for due jobs. A worker with no free slot dispatches none, so tickets cannot pile up.
-async fn due(worker: &Worker) -> Vec<Ticket> {
+/// A worker with no free slot dispatches nothing, so tickets cannot pile up.
+async fn dispatch<Kind>(
+    worker: &Worker,
+    queue: &mut impl TaskSink<Ticket, Kind, Error: Error + Send + Sync + 'static>,
+) -> Result<Infallible> {
     loop {
         // Under a backlog it looks sooner, but not once for every job that ends.
         let _ = timeout(DISPATCH_INTERVAL, worker.finished.notified()).await;
@@ -101,7 +94,7 @@ async fn due(worker: &Worker) -> Vec<Ticket> {
         }
         match jobs::dispatch(&worker.control, worker.args.lease).await {
             Ok(tickets) if tickets.is_empty() => {}
-            Ok(tickets) => return tickets,
+            Ok(tickets) => queue.push_bulk(tickets).await?,
             Err(error) => {
                 tracing::warn!(%error, "could not look for due jobs");
                 sleep(RETRY_PAUSE).await;

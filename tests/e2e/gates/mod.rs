@@ -97,7 +97,7 @@ impl Lab {
 
 fn reply(request: &Received, answer: &impl Fn(&str, &str) -> String) -> Response {
     let model = text(&request.json()["model"]);
-    model_reply(request, &|question: &str| answer(&model, question))
+    model_reply(request, |question: &str| answer(&model, question))
 }
 
 /// Cases `q0`, `q1` and so on, each of which expects its own input back.

@@ -172,7 +172,7 @@ async fn an_endpoint_runs_the_candidate_with_sandboxed_tools_only() {
                 .await
                 .refused(200, "application_tool_not_granted");
             agent.chat("new").await.ok();
-            model_reply(&request, &|question: &str| question.to_owned())
+            model_reply(&request, str::to_owned)
         }
     })
     .await;
@@ -190,6 +190,19 @@ async fn an_endpoint_runs_the_candidate_with_sandboxed_tools_only() {
     );
     let agent = lab.sidecar.agent(sent.header("remit-gate-key").unwrap());
     until("the gate's key ends with it", async || agent.chat("new").await.status == 401).await;
+}
+
+#[tokio::test]
+async fn naming_a_tool_server_as_the_model_does_not_open_it() {
+    let lab = Lab::start(|_, question| question.into()).await;
+    lab.remit.upstream("payments", "http", &lab.model.url).await;
+    let model = json!({"upstream": "payments", "name": "new"});
+    lab.edit(json!({"tools": ["payments.*"], "model": model})).await;
+    lab.save("basics", echoes(1, at_least(0))).await;
+    let _worker = lab.worker(&[]);
+    let gate = lab.settled(&lab.submit_as("2").await).await;
+    assert!(text(&gate["failures"][0]["message"]).contains("not marked as a sandbox"), "{gate}");
+    assert_eq!(lab.model.count(), 0);
 }
 
 #[tokio::test]

@@ -56,8 +56,10 @@ pub(super) async fn issue(
         keys.push(Key { id, hash: secret.hash(), agent, expires_at: None, scopes: Scopes::ALL });
         Result::<_>::Ok(secret)
     };
+    // Naming a tool server as its model must not open that server to an unapproved release.
     let model_of = |release: &Deployment| {
-        release.manifest.model.iter().map(|model| model.upstream.clone()).collect()
+        let named = release.manifest.model.iter().filter_map(|one| upstreams.get(&one.upstream));
+        named.filter(|one| one.protocol.serves_models()).map(|one| one.name.clone()).collect()
     };
     let release = &subject.candidate;
     let candidate = identity("candidate", release.clone(), model_of(release)).await?;

@@ -24,7 +24,7 @@ impl Report {
                     ];
                     let mut status = unsuccessful(NonSuccessKind::Failure, &failure.message);
                     status.set_description(failure.cases.join("\n"));
-                    TestCase::new(&name.into_iter().flatten().collect::<Vec<_>>().join(" "), status)
+                    TestCase::new(name.into_iter().flatten().collect::<Vec<_>>().join(" "), status)
                 }))
             }
             // Most readers show a skipped test as green, and neither of these is a pass.

@@ -12,7 +12,7 @@ use super::{
     versions::{self, Version},
 };
 use crate::{
-    Actor, Control, Denial, Event, Page, Result, Role, Tx, Write,
+    Actor, Control, Denial, Error, Event, Page, Result, Role, Tx, Write,
     applications::{self, Application},
     changes::{self, ChangeRequestView},
     input::{self, Reason},
@@ -93,7 +93,10 @@ pub async fn put(
 ) -> Result<Change<SavedSuite>> {
     actor.require(EDITORS)?;
     input::label("name", name)?;
-    suite.validate().map_err(Denial::invalid)?;
+    // It compiles every pattern and schema, which can take seconds.
+    let checked = tokio::task::spawn_blocking(|| suite.validate().map(|()| suite)).await;
+    let suite =
+        checked.map_err(|error| Error::Internal(error.to_string()))?.map_err(Denial::invalid)?;
     let version = Version::of(&suite)?;
     let mut tx = control.write(actor).await?;
     let result = async {
@@ -137,6 +140,7 @@ async fn change(
 ) -> Result<Option<ChangeRequestView>> {
     tx.concerns = Some(app.id);
     app.may_edit(&tx.actor)?;
+    app.unretired()?;
     let suites = versions::current(tx, app.id).await?;
     let from = suites.iter().find(|suite| suite.name == name).map(|suite| suite.digest.clone());
     let loosenings = match &from {

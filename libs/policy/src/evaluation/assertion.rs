@@ -15,6 +15,8 @@ use crate::manifest::Model;
 
 pub const DEFAULT_DIMENSION: &str = "accuracy";
 
+type Arguments = Map<String, Value>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -60,7 +62,7 @@ pub struct Assertion {
     /// For `tool_call`: arguments that the call must have, among any others.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
-    pub arguments: Option<Map<String, Value>>,
+    pub arguments: Option<Arguments>,
     /// For `judge`.
     #[serde(default, alias = "judge", skip_serializing_if = "Option::is_none")]
     pub model: Option<Model>,
@@ -172,7 +174,7 @@ impl Assertion {
         }
     }
 
-    fn wanted_call(&self) -> Result<(Cow<'_, str>, Option<&Map<String, Value>>), String> {
+    fn wanted_call(&self) -> Result<(Cow<'_, str>, Option<&Arguments>), String> {
         let Value::Object(call) = &self.value else {
             return Ok((words(&self.value)?, self.arguments.as_ref()));
         };

@@ -208,7 +208,8 @@ fn a_noisy_agent_rarely_fails_and_a_broken_case_always_does() {
 fn tightening_is_free_and_loosening_is_named() {
     let fields = json!({"regression": true, "every_days": 7, "criteria": [{"min_score": 50, "max_drop": 2}]});
     let old = suite(2, fields.clone());
-    let edits: [(fn(&mut Suite), Option<&str>); _] = [
+    type Edit = fn(&mut Suite);
+    let edits: [(Edit, Option<&str>); _] = [
         (|new| new.criteria[0].min_score = Some(60.0), None),
         (|new| new.criteria[0].max_drop = Some(1.0), None),
         (|new| new.cases[0].must_pass = true, None),
