@@ -40,7 +40,7 @@ pub async fn peers(options: &Options, workload: Workload) {
     let (mut peers, mut rows) = (Vec::new(), Vec::new());
     for &kind in &options.peers {
         let peer = Peer::start(kind, &options.litellm, rig.upstream.address, &workload).await;
-        let keys = slice::from_ref(&rig.apps[0].key);
+        let keys = slice::from_ref(&peer.key);
         let calls = Calls::new(&workload, peer.address, keys, kind == Kind::Litellm);
         rows.push(Contender { name: peer.name.into(), pid: peer.process.pid(), calls, rig: None });
         peers.push(peer);

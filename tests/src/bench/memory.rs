@@ -32,7 +32,7 @@ pub async fn streams(options: &Options) {
     for &kind in &options.peers {
         let upstream = crate::upstream::Upstream::start(slice::from_ref(&workload));
         let peer = Peer::start(kind, &options.litellm, upstream.address, &workload).await;
-        let calls = Calls::new(&workload, peer.address, &["none".into()], false);
+        let calls = Calls::new(&workload, peer.address, slice::from_ref(&peer.key), false);
         measure(peer.name, peer.process.pid(), &calls).await;
     }
     let rig = Rig::start(slice::from_ref(&workload), 100).await;

@@ -5,6 +5,7 @@ use std::{fs, net::SocketAddr, path::Path};
 use remit_tests::{Process, command, free_address};
 use serde_json::json;
 use tempfile::TempDir;
+use uuid::Uuid;
 
 use crate::{
     system,
@@ -21,6 +22,8 @@ pub enum Kind {
 pub struct Peer {
     pub name: &'static str,
     pub address: SocketAddr,
+    /// What callers send as their key. Only LiteLLM checks it.
+    pub key: String,
     pub process: Process,
     _dir: TempDir,
 }
@@ -33,6 +36,7 @@ impl Peer {
         workload: &Workload,
     ) -> Self {
         let (address, dir) = (free_address(), TempDir::new().unwrap());
+        let key = format!("sk-{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
         let files = system::most_open_files().min(2 * workload.connections.unwrap_or(1024) + 200);
         let (name, mut server, config) = match kind {
             Kind::Nginx => {
@@ -48,7 +52,7 @@ impl Peer {
             Kind::Litellm => {
                 let mut litellm = command(litellm);
                 litellm.env("LITELLM_RUST_FIRST", "true").env("LITELLM_LOG", "ERROR");
-                litellm.env("LITELLM_LOCAL_MODEL_COST_MAP", "True");
+                litellm.env("LITELLM_LOCAL_MODEL_COST_MAP", "True").env("LITELLM_MASTER_KEY", &key);
                 litellm.args([
                     "--host",
                     "127.0.0.1",
@@ -64,15 +68,17 @@ impl Peer {
         let mut process = Process::spawn(server);
         process.listening(address).await;
         system::pin_proxy(process.pid());
-        Self { name, address, process, _dir: dir }
+        Self { name, address, key, process, _dir: dir }
     }
 }
 
 fn nginx_config(address: SocketAddr, upstream: SocketAddr, files: usize, streams: bool) -> String {
+    // nginx starts closing connections when fewer than a sixteenth of these are free.
+    let connections = files + files / 8;
     let buffering = if streams { "off" } else { "on" };
     format!(
         "daemon off; master_process off; pid nginx.pid;
-        events {{ worker_connections {files}; }}
+        events {{ worker_connections {connections}; }}
         http {{
             access_log off;
             client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
