@@ -120,9 +120,8 @@ pub fn in_cell(cell: &str) -> (String, Value) {
     };
     // A bare word is more likely an answer, such as `python`, than a type that needs no value.
     let typed = match cell.contains(':') {
-        true => {
-            known(&kind.to_lowercase()) && (plain(&kind.to_lowercase()).is_some() || known(kind))
-        }
+        // Spreadsheets capitalise `contains:`, but `Grade: A` and `Cost: 5` are answers.
+        true => known(kind) || plain(&kind.to_lowercase()).is_some_and(|one| one.kind != Judge),
         false => known(kind) && (kind.contains('-') || head.contains('(')),
     };
     match value.trim() {

@@ -61,13 +61,13 @@ pub fn read(text: &str, prompt: Option<&str>) -> Result<Reading> {
                 "a cell is in no named column. Name the column, or put a value that holds {delimiter:?} in double quotes, with no space before them"
             ));
         } else {
-            test(&mut reading, &header.cells, &row).add_to(&mut reading, prompt);
+            test(&mut reading, &header.cells, &row, prompt.is_some()).add_to(&mut reading, prompt);
         }
     }
     reading.finish()
 }
 
-fn test(reading: &mut Reading, names: &[String], row: &Row) -> Test {
+fn test(reading: &mut Reading, names: &[String], row: &Row, prompted: bool) -> Test {
     let (line, mut metric) = (row.line, None);
     let mut test = Test { line, ..Test::default() };
     let cells = row.cells.iter().cloned().chain(std::iter::repeat(String::new()));
@@ -75,7 +75,7 @@ fn test(reading: &mut Reading, names: &[String], row: &Row) -> Test {
         let lower = name.to_lowercase();
         match lower.strip_prefix("__") {
             None if name.is_empty() => {}
-            None if lower == "id" && names.len() > 2 => test.description = cell,
+            None if lower == "id" && names.len() > 2 && !prompted => test.description = cell,
             None => drop(test.vars.insert(name.clone(), cell)),
             Some(_) if cell.is_empty() => {}
             Some(special) if special.starts_with("expected") => {
@@ -121,12 +121,12 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
         let blank_lines = written.len() - written.trim_start_matches('\n').len();
         let mut cells: Vec<_> = record.iter().map(|cell| cell.trim().to_owned()).collect();
         while cells.pop_if(|cell| cell.is_empty()).is_some() {}
-        let spans_lines = record.iter().any(|cell| cell.contains('\n'));
+        let quoted = |cell: &str| written.contains(&format!("\"{}\"", cell.replace('"', "\"\"")));
         Some(Row {
             line: start.line() as usize + blank_lines,
             cells,
             untrimmed: record.clone(),
-            runs_on: spans_lines && written.matches('"').count() % 2 == 1,
+            runs_on: record.iter().any(|cell| cell.contains('\n') && !quoted(cell)),
         })
     })
 }

@@ -1,5 +1,7 @@
 //! OpenAI evals samples: a JSON object for each, with an `input` and its `ideal` answers.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use remit_policy::{
     digest::canonical,
@@ -77,9 +79,15 @@ fn case(sample: &str, how: Match) -> Result<(Case, bool), String> {
     let mut history = messages.into_iter().map(turn).collect::<Result<Vec<_>, _>>()?;
     let last = history.pop().filter(|last| last.role == Speaker::User);
     let input = last.ok_or("`input` does not end with the user's message")?.content;
-    let ideal = fields.get("ideal").ok_or("has no `ideal`")?;
-    let assert =
-        if ideal.is_null() || ideal == "" { Vec::new() } else { vec![assertion(ideal, how)] };
+    let mut ideal = fields.get("ideal").ok_or("has no `ideal`")?.clone();
+    if ideal.is_number() {
+        // It is compared as text, so `1.50` must not become `1.5`.
+        let written: HashMap<String, &RawValue> =
+            serde_json::from_str(sample).map_err(|error| not_json(&error))?;
+        ideal = written["ideal"].get().into();
+    }
+    let blank = ideal.is_null() || ideal.as_str().is_some_and(|text| text.trim().is_empty());
+    let assert = if blank { Vec::new() } else { vec![assertion(&ideal, how)] };
     let id = match &fields["id"] {
         Value::Number(number) => number.to_string(),
         other => other.as_str().unwrap_or_default().into(),

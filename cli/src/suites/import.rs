@@ -138,6 +138,9 @@ fn suite(args: &Args, reading: Reading, before: Suite) -> Result<Suite> {
         judge: args.judge.clone().or(before.judge),
         ..Suite::default()
     };
+    if suite.judge.is_none() && suite.judged().next().is_some() {
+        eprintln!("Rubrics need a model, so this suite fails every gate until --judge names one.");
+    }
     let mut dimensions: Vec<_> = suite.dimensions().into_iter().map(str::to_owned).collect();
     if dimensions.is_empty() {
         eprintln!("No case has an assertion, so this suite fails every gate until one does.");

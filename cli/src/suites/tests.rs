@@ -61,6 +61,15 @@ fn every_unusable_row_is_named() {
 }
 
 #[test]
+fn text_is_not_mistaken_for_syntax() {
+    assert_eq!(refused(csv::read("q,__expected\n\"one,a\ntwo,b\n\"three,c\nfour,d\n", None)), [2]);
+    let reading = csv::read("id,q,__expected\n7,a,Grade: A\n", Some("{{id}} {{q}}")).unwrap();
+    assert!(reading.cases[0].input == "7 a" && passes(&reading, 0, "Grade: A"));
+    let reading = evals::read(r#"{"input": "a", "ideal": 1.50}"#, evals::Match::Equals).unwrap();
+    assert!(passes(&reading, 0, "1.50"));
+}
+
+#[test]
 fn yaml_takes_its_prompt_and_defaults() {
     let text = "
 prompts: ['Answer in {{language}}: {{question}}']

@@ -1,5 +1,7 @@
 //! Keeping each active deployment's certificate true: deadlines, marks and renewal.
 
+use std::collections::BTreeSet;
+
 use remit_policy::{
     governance::{
         certification::{Certificate, Certification, DueReason, WINDOW},
@@ -127,13 +129,24 @@ pub async fn sweep(control: &Control, project: ProjectId) -> Result<()> {
                WHERE status = 'active' AND (certificate ->> 'policy' <> $1
                    OR (deadline <= $2 AND announced IN ('certified', 'due')) OR (deadline < $3 AND announced = 'certified'))";
     let tx = control.read(project).await?;
-    let terms = tier_policy::load(&tx).await?.terms_digest().to_string();
-    let rows = tx.query(sql, &[&terms, &tx.now, &(tx.now + WINDOW)]).await?;
+    let terms = tier_policy::load(&tx).await?.terms_digest();
+    let rows = tx.query(sql, &[&terms.to_string(), &tx.now, &(tx.now + WINDOW)]).await?;
     drop(tx);
     for batch in rows.chunks(BATCH) {
         let mut tx = control.write(&Actor::system(project)).await?;
-        for row in batch {
-            let app = applications::by_id(&tx, row.get::<_, ApplicationId>(0)).await?;
+        let ids: Vec<ApplicationId> = batch.iter().map(|row| row.get(0)).collect();
+        let sql = "SELECT * FROM deployments WHERE application_id = ANY ($1) AND status = 'active'";
+        let mut outdated = BTreeSet::new();
+        for mut deployment in tx.all::<Deployment>(sql, &[&ids]).await? {
+            // Sidecars know each deadline, so time alone changes nothing that they hold.
+            if deployment.certificate.as_ref().is_some_and(|one| one.policy == terms) {
+                amend(&mut tx, &mut deployment, None, |_| {}).await?;
+            } else {
+                outdated.insert(deployment.application_id);
+            }
+        }
+        for id in outdated {
+            let app = applications::by_id(&tx, id).await?;
             reconcile(&mut tx, &app).await?;
         }
         tx.commit().await?;

@@ -262,8 +262,21 @@ async fn a_suite_with_nothing_to_run_or_nowhere_to_send_it_fails() {
     lab.save("lost", echoes(1, json!({"endpoint": "nowhere", "criteria": [{"min_score": 0}]})))
         .await;
     lab.save("traffic", json!({"kind": "replay"})).await;
+    let mut unjudged = echoes(1, at_least(0));
+    unjudged["cases"][0]["assert"][0]["type"] = json!("judge");
+    lab.save("unjudged", unjudged).await;
     let gate = lab.settled(&lab.submit().await).await;
-    assert_eq!(codes(&gate), ["gate_suite_not_runnable"; 3]);
+    assert_eq!(codes(&gate), ["gate_suite_not_runnable"; 4]);
+}
+
+#[tokio::test]
+async fn a_comparison_that_cannot_be_made_is_no_pass() {
+    let lab = Lab::start(|_, question| question.into()).await;
+    let _worker = lab.worker(&[]);
+    lab.edit(json!({"model": null})).await;
+    lab.remit.deploy("tutor", "without-a-model").await;
+    lab.save("basics", echoes(1, json!({"criteria": [{"max_drop": 0}]}))).await;
+    assert_eq!(codes(&lab.settled(&lab.submit().await).await), ["gate_suite_not_runnable"]);
 }
 
 #[tokio::test]

@@ -107,6 +107,10 @@ impl Assertion {
 
     /// Grades a reply, unless only a judge can.
     pub fn check(&self, reply: &Reply) -> Result<Option<Check>, String> {
+        // Such as one that the provider filtered, which would otherwise pass every `not`.
+        if self.not && reply.text.trim().is_empty() && reply.tool_calls.is_empty() {
+            return Ok(Some(Check { passed: false, reason: Some("the reply is empty".into()) }));
+        }
         Ok(self.holds(reply)?.map(|holds| self.outcome(holds, None)))
     }
 
@@ -124,8 +128,10 @@ impl Assertion {
                 json_in(text).is_some_and(|json| same(&self.value, &json))
             }
             AssertionKind::Equals => {
-                let text = self.fold(text);
-                let mut rests = (self.texts()?.into_iter())
+                let (text, wanted) = (self.fold(text), self.texts()?);
+                let blank = wanted.iter().any(|one| one.trim().is_empty());
+                ensure(!(self.prefix && blank), || "is empty".into())?;
+                let mut rests = (wanted.iter())
                     .filter_map(|wanted| text.strip_prefix(self.fold(wanted.trim()).as_ref()));
                 rests.any(|rest| rest.is_empty() || (self.prefix && starts_afresh(rest)))
             }

@@ -144,6 +144,13 @@ impl Suite {
         ensure((1..=MAX_CRITERIA).contains(&self.criteria.len()), || {
             format!("criteria: a suite has 1 to {MAX_CRITERIA}, one for each dimension")
         })?;
+        let stands_alone = self.criteria.iter().any(|criterion| criterion.min_score.is_some())
+            || self.cases.iter().any(|case| case.must_pass);
+        ensure(self.every_days.is_none() || stands_alone, || {
+            "every_days: a scheduled run has no second release to compare with, so it needs a \
+             `min_score` or a `must_pass` case"
+                .into()
+        })?;
         let mut dimensions = BTreeSet::new();
         for (at, criterion) in self.criteria.iter().enumerate() {
             criterion.validate().map_err(|why| format!("criteria[{at}]{why}"))?;

@@ -7,7 +7,7 @@ use crate::{manifest::Model, snapshot::Deployment};
 #[derive(Clone, Debug)]
 pub struct Targets {
     pub candidate: Model,
-    /// Absent if the suite compares nothing, or there is nothing to compare with.
+    /// Absent if the suite compares nothing, or no release is active.
     pub baseline: Option<Model>,
     /// For `judge` assertions that name none.
     judge: Option<Model>,
@@ -28,13 +28,14 @@ impl Targets {
                 Some(Model { upstream: endpoint.upstream.clone(), name: name.clone() })
             }
         };
-        // The approved release's model judges before the candidate's, which is what is in doubt.
-        let own = baseline.into_iter().chain([candidate]).map(|release| &release.manifest.model);
+        let unmeasurable =
+            "The active release has no `model`, so there is nothing to compare with.";
+        let baseline = baseline.filter(|_| suite.compares());
         let targets = Self {
             candidate: model(candidate)
                 .ok_or("The manifest has no `model`, and the suite has no `endpoint`.")?,
-            baseline: baseline.filter(|_| suite.compares()).and_then(model),
-            judge: std::iter::once(&suite.judge).chain(own).find_map(Clone::clone),
+            baseline: baseline.map(|release| model(release).ok_or(unmeasurable)).transpose()?,
+            judge: suite.judge.clone(),
         };
         if suite.judged().any(|assertion| targets.judge(assertion).is_none()) {
             return Err("A `judge` assertion has no model. Give the suite a `judge`.".into());
@@ -72,7 +73,7 @@ impl Targets {
 }
 
 impl Suite {
-    pub(super) fn judged(&self) -> impl Iterator<Item = &Assertion> {
+    pub fn judged(&self) -> impl Iterator<Item = &Assertion> {
         self.assertions().filter(|assertion| assertion.kind == AssertionKind::Judge)
     }
 }

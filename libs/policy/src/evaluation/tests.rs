@@ -100,6 +100,7 @@ fn assertions_that_cannot_fail_or_run_are_refused() {
     for (written, field) in [
         (json!({"type": "contains", "value": ""}), "value"),
         (json!({"type": "contains", "value": []}), "value"),
+        (json!({"type": "equals", "value": [" ", "a"], "prefix": true}), "value"),
         (json!({"type": "regex", "value": "("}), "value"),
         (json!({"type": "numeric", "value": "1,5"}), "value"),
         (json!({"type": "json_schema", "value": {"$ref": "other.json"}}), "value"),
@@ -110,6 +111,19 @@ fn assertions_that_cannot_fail_or_run_are_refused() {
         let why = assertion(written.clone()).validate().unwrap_err();
         assert!(why.starts_with(field), "{written}: {why}");
     }
+}
+
+#[test]
+fn an_empty_reply_passes_no_negation() {
+    let discreet = assertion(json!({"type": "contains", "value": "secret", "not": true}));
+    assert!(!discreet.check(&Reply::default()).unwrap().unwrap().passed);
+}
+
+#[test]
+fn a_schedule_needs_something_that_it_could_fail() {
+    let mut compared = suite(1, json!({"criteria": [{"max_drop": 0}]}));
+    compared.every_days = Some(7);
+    assert!(compared.validate().unwrap_err().starts_with("every_days"));
 }
 
 #[test]
