@@ -99,7 +99,7 @@ CREATE TABLE calls (
     upstream       text NOT NULL,
     -- JSON, like `arguments`. `jsonb` would refuse a NUL in a name.
     uses           text NOT NULL,
-    run            text,
+    run            text COLLATE "C",
     refused        text,
     observed       text,
     ended          text,

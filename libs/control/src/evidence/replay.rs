@@ -30,7 +30,8 @@ pub async fn against(
     let population = population(tx, application, environment, size).await?;
     let recorded_runs = population.runs();
     let (mut sample, mut upstreams) = (Vec::new(), BTreeMap::new());
-    for (id, stratum) in population.sample(candidate.manifest.limits.calls_per_run) {
+    let picked = population.sample(candidate.manifest.limits.calls_per_run);
+    for (id, stratum) in picked.runs {
         let Some(run) = runs::find(tx, id).await? else { continue };
         let steps = steps(tx, &run).await?;
         for Step { upstream, .. } in &steps {
@@ -51,7 +52,7 @@ pub async fn against(
     };
     let mut replay = Replay::new(&agent, &upstreams, tx.now);
     sample.into_iter().for_each(|run| replay.add(run));
-    Ok(replay.report(recorded_runs))
+    Ok(replay.report(recorded_runs, picked.uncovered_tools))
 }
 
 async fn population(

@@ -7,7 +7,7 @@ use remit_policy::{
     call::Resource,
     evidence::{
         learn::without_ids,
-        runs::{EndState, Tally, label},
+        runs::{DENIED, EndState, Tally, label},
     },
     ids::{ApplicationId, ChainId, GateId, KeyId, ReleaseId},
     ledger::{Decision, End, Outcome},
@@ -96,7 +96,9 @@ impl Row {
         let (input_tokens, output_tokens) = self.tokens().unwrap_or_default();
         let tool = |used: &Resource| {
             let label = name(label(&self.upstream, used)?.into());
-            Some(if matches!(used, Resource::Route(_)) { without_ids(&label) } else { label })
+            let label =
+                if matches!(used, Resource::Route(_)) { without_ids(&label) } else { label };
+            Some(if self.refused.is_some() { label + DENIED } else { label })
         };
         Tally {
             started_at: self.at,

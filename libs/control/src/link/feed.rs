@@ -38,6 +38,8 @@ pub(super) struct Pulse {
     pub beats: u64,
 }
 
+type SharedDelta = Arc<OnceCell<Encoded>>;
+
 #[derive(Default)]
 pub(super) struct Feed {
     pub wake: Notify,
@@ -45,7 +47,7 @@ pub(super) struct Feed {
     /// By connection.
     members: Mutex<HashMap<Uuid, Member>>,
     /// Sidecars with the same scope and version share one read.
-    deltas: Mutex<BTreeMap<(Digest, Version), Arc<OnceCell<Encoded>>>>,
+    deltas: Mutex<BTreeMap<(Digest, Version), SharedDelta>>,
 }
 
 #[derive(Clone)]

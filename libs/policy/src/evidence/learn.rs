@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use super::runs::label;
 use crate::{
     call::Resource,
-    glob::Glob,
+    glob::{Glob, any_matches},
     manifest::{Manifest, Mode},
 };
 
@@ -72,6 +72,14 @@ pub fn learn(draft: Manifest, seen: &[Seen]) -> Learned {
         seen.iter().filter_map(|s| label(&s.upstream, &s.resource)).collect();
     for name in refused.difference(&granted) {
         notes.push(format!("{name:?} was only ever refused, so it is left out."));
+    }
+    if let Some(model) = &manifest.model
+        && !(upstreams.contains(&model.upstream) && any_matches(&manifest.models, &model.name))
+    {
+        notes.push(format!(
+            "The `model` that gates test, {:?}, was never called, so it is not granted.",
+            model.name
+        ));
     }
     let unpinned = [
         ("instructions", manifest.instructions.is_none()),

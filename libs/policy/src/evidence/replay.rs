@@ -102,6 +102,8 @@ pub struct Report {
     pub pass_rate: Option<f64>,
     /// How many runs the cases were picked from.
     pub recorded_runs: usize,
+    /// Tools that the sample had no room for. Any fails the replay.
+    pub uncovered_tools: usize,
     pub cases: Vec<Case>,
     pub newly_passing: Vec<NewlyPassing>,
 }
@@ -109,7 +111,8 @@ pub struct Report {
 impl Report {
     /// Whether it failed only because some calls would now wait for a person.
     pub fn only_tightens(&self) -> bool {
-        self.cases.iter().map(|case| case.verdict).max() == Some(Verdict::PolicyChanged)
+        self.uncovered_tools == 0
+            && self.cases.iter().map(|case| case.verdict).max() == Some(Verdict::PolicyChanged)
     }
 }
 
@@ -215,13 +218,17 @@ impl<'a> Replay<'a> {
         }
     }
 
-    pub fn report(self, recorded_runs: usize) -> Report {
+    pub fn report(self, recorded_runs: usize, uncovered_tools: usize) -> Report {
         let count = |verdict| self.cases.iter().filter(|case| case.verdict == verdict).count();
         let (matched, counted) =
             (count(Verdict::Matched), self.cases.len() - count(Verdict::Skipped));
         let evaluated = counted > count(Verdict::Failed);
         let reason = if self.cases.is_empty() {
             Some("No runs are recorded in this environment, so nothing was evaluated.".into())
+        } else if uncovered_tools > 0 {
+            Some(format!(
+                "{MAX_SAMPLE} runs cannot cover every tool; {uncovered_tools} were not replayed."
+            ))
         } else if !evaluated {
             Some("None of the sampled runs could be evaluated.".into())
         } else {
@@ -233,6 +240,7 @@ impl<'a> Replay<'a> {
             reason,
             pass_rate: evaluated.then(|| matched as f64 / counted as f64),
             recorded_runs,
+            uncovered_tools,
             cases: self.cases,
             newly_passing: self.newly_passing.into_values().collect(),
         }
@@ -305,7 +313,7 @@ mod tests {
             let (run, stratum) = (format!("r{index}"), String::new());
             replay.add(Recorded { run, stratum, named: true, calls, steps });
         }
-        replay.report(0)
+        replay.report(0, 0)
     }
 
     fn verdicts(report: &Report) -> Vec<Verdict> {

@@ -12,6 +12,8 @@ use crate::{call::Resource, ledger::End, manifest::qualified, refusal::Code};
 pub const GAP: SignedDuration = SignedDuration::from_secs(120);
 /// And such a run ends after this long in any case.
 pub const LONGEST: SignedDuration = SignedDuration::from_mins(10);
+/// Marks a tool that was refused, which says nothing of the runs in which it was allowed.
+pub const DENIED: &str = " (denied)";
 /// A route may hold an id, so one run can name endless tools.
 const MAX_TOOLS: usize = 200;
 
@@ -71,7 +73,7 @@ pub struct Tally {
     pub denied: i64,
     pub input_tokens: i64,
     pub output_tokens: i64,
-    /// The tools, models and agents that it asked for.
+    /// The tools, models and agents that it asked for; those refused end in ` (denied)`.
     pub tools: BTreeSet<String>,
 }
 

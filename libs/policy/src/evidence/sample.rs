@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
-use super::runs::EndState;
+use super::{
+    replay::MAX_SAMPLE,
+    runs::{DENIED, EndState},
+};
 
 /// Runs that are alike as far as sampling can tell.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -24,6 +27,14 @@ struct Kind<Id> {
     count: usize,
     /// The first that were added; a sample can use no more than its size.
     runs: Vec<Id>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Sample<Id> {
+    /// Each with the stratum that it was picked for.
+    pub runs: Vec<(Id, String)>,
+    /// Tools that were allowed, and that even the largest sample has no room for.
+    pub uncovered_tools: usize,
 }
 
 /// Kinds of run, by their index, that a stratum is made of.
@@ -51,8 +62,8 @@ impl<Id> Population<Id> {
         self.kinds.values().map(|kind| kind.count).sum()
     }
 
-    /// Each picked run with the stratum that it was picked for. `cap` is `calls_per_run`.
-    pub fn sample(self, cap: Option<u64>) -> Vec<(Id, String)> {
+    /// It is larger than asked if that is needed to cover every allowed tool. `cap` is `calls_per_run`.
+    pub fn sample(self, cap: Option<u64>) -> Sample<Id> {
         let (size, total) = (self.size, self.runs());
         let mut kinds: Vec<_> = self.kinds.into_iter().collect();
         kinds.sort_by(|(a, x), (b, y)| (x.count, a).cmp(&(y.count, b)));
@@ -73,7 +84,11 @@ impl<Id> Population<Id> {
         });
 
         let left = kinds.into_iter().map(|(_, kind)| kind.runs.into_iter()).collect();
-        let mut draw = Draw { size, left, used: BTreeSet::new(), picked: Vec::new() };
+        let mut draw = Draw { size: MAX_SAMPLE, left, used: BTreeSet::new(), picked: Vec::new() };
+        let allowed = || tools.iter().filter(|tool| !tool.name.ends_with(DENIED));
+        allowed().for_each(|tool| draw.cover(tool));
+        let uncovered_tools = allowed().filter(|tool| !draw.covers(tool)).count();
+        draw.size = size;
         tools.iter().for_each(|tool| draw.cover(tool));
         outliers.iter().for_each(|outliers| draw.take(outliers, size.div_ceil(10)));
         states.iter().for_each(|state| draw.cover(state));
@@ -88,7 +103,7 @@ impl<Id> Population<Id> {
         while draw.picked.len() < size.min(total) {
             mixed.iter().for_each(|stratum| draw.take(stratum, 1));
         }
-        draw.picked
+        Sample { runs: draw.picked, uncovered_tools }
     }
 }
 
@@ -129,8 +144,12 @@ struct Draw<Id> {
 }
 
 impl<Id> Draw<Id> {
+    fn covers(&self, stratum: &Stratum) -> bool {
+        stratum.kinds.iter().any(|kind| self.used.contains(kind))
+    }
+
     fn cover(&mut self, stratum: &Stratum) {
-        if !stratum.kinds.iter().any(|kind| self.used.contains(kind)) {
+        if !self.covers(stratum) {
             self.take(stratum, 1);
         }
     }
@@ -169,11 +188,29 @@ mod tests {
         }
         population.add(6000, shape(&["read"], EndState::Errored, 3));
         population.add(7000, shape(&["read"], EndState::Completed, 19));
-        let sample: BTreeMap<_, _> = population.sample(Some(20)).into_iter().collect();
+        let sample: BTreeMap<_, _> = population.sample(Some(20)).runs.into_iter().collect();
         assert_eq!(sample.len(), 20);
         assert!((5000..5004).all(|id| sample[&id] == "tool:refund"));
         assert_eq!(sample[&6000], "state:errored");
         assert_eq!(sample[&7000], "outlier");
+    }
+
+    #[test]
+    fn many_rare_tools_cannot_crowd_out_the_common_one() {
+        let sample = |rare: usize, mark: &str| {
+            let mut population = Population::for_sample_of(50);
+            (0..20)
+                .for_each(|_| population.add("common", shape(&["good"], EndState::Completed, 1)));
+            for index in 0..rare {
+                population
+                    .add("rare", shape(&[&format!("t{index}{mark}")], EndState::Completed, 1));
+            }
+            let Sample { runs, uncovered_tools } = population.sample(None);
+            (runs.len(), runs.iter().any(|(id, _)| *id == "common"), uncovered_tools)
+        };
+        assert_eq!(sample(2000, DENIED), (50, true, 0));
+        assert_eq!(sample(55, ""), (56, true, 0));
+        assert_eq!(sample(MAX_SAMPLE, ""), (MAX_SAMPLE, false, 1));
     }
 
     proptest! {
@@ -189,7 +226,7 @@ mod tests {
                 for (id, (tools, calls)) in runs.iter().cloned().enumerate() {
                     population.add(id, Shape { tools, end_state: EndState::Completed, calls });
                 }
-                population.sample(Some(25))
+                population.sample(Some(25)).runs
             };
             let ids: BTreeSet<_> = draw().into_iter().map(|(id, _)| id).collect();
             prop_assert_eq!(ids.len(), size.min(runs.len()));
