@@ -88,7 +88,7 @@ pub async fn table(options: &Options, rows: &[Contender<'_>]) {
             figure(|r| r.units / r.seconds),
             figure(|r| r.p50.as_secs_f64() * 1e3),
             figure(|r| r.p99.as_secs_f64() * 1e3),
-            system::peak_mb(row.pid),
+            row.total(system::peak_mb),
             ingest.unwrap_or("-".into()),
         );
     }
@@ -100,6 +100,10 @@ impl<'a> Contender<'a> {
         Self { name: name.into(), pid: rig.sidecar.pid(), calls, rig: Some(rig) }
     }
 
+    fn total(&self, figure: fn(u32) -> f64) -> f64 {
+        system::family(self.pid).into_iter().map(figure).sum()
+    }
+
     async fn control_plane_cpu(&self) -> f64 {
         match self.rig {
             Some(rig) => rig.control_plane_cpu().await,
@@ -109,7 +113,7 @@ impl<'a> Contender<'a> {
 
     async fn round(&self, options: &Options, length: Duration) -> Round {
         let control_plane_cpu = self.control_plane_cpu().await;
-        let (cpu, start) = (system::cpu(self.pid), Instant::now());
+        let (cpu, start) = (self.total(system::cpu), Instant::now());
         let latencies = self.calls.drive(options.connections, length).await;
         let (calls, seconds) = (latencies.len(), start.elapsed().as_secs_f64());
         if let Some(rig) = self.rig {
@@ -119,7 +123,7 @@ impl<'a> Contender<'a> {
         Round {
             units: (calls * workload.gap.map_or(1, |_| workload.reply.len())) as f64,
             seconds,
-            cpu: system::cpu(self.pid) - cpu,
+            cpu: self.total(system::cpu) - cpu,
             control_plane_cpu: self.control_plane_cpu().await - control_plane_cpu,
             p50: latencies[calls / 2],
             p99: latencies[calls * 99 / 100],

@@ -24,8 +24,20 @@ fn apply(program: &str, args: &[&str], pid: u32) {
     command(program).args(args).arg(pid.to_string()).output().unwrap();
 }
 
+/// A process and its descendants, since a proxy may do its work in children.
+pub fn family(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let children: String =
+        threads.flat_map(|one| fs::read_to_string(one.path().join("children"))).collect();
+    children
+        .split_whitespace()
+        .flat_map(|child| family(child.parse().unwrap()))
+        .chain([pid])
+        .collect()
+}
+
 pub fn pin_proxy(pid: u32) {
-    apply("taskset", &["-acp", &core(0)], pid);
+    family(pid).into_iter().for_each(|pid| apply("taskset", &["-acp", &core(0)], pid));
 }
 
 pub fn pin_load(pid: u32) {
