@@ -36,6 +36,7 @@ pub struct Origin {
     host: HeaderValue,
     proxy: Option<Option<HeaderValue>>,
     /// The most recently used is last.
+    #[expect(clippy::vec_box, reason = "each is large, and moves in and out on every call")]
     idle: Mutex<Vec<Box<Http1>>>,
     /// Each open stream holds a reference.
     shared: Mutex<Vec<Arc<Http2>>>,
@@ -55,6 +56,21 @@ impl Http1 {
         if self.connection.as_mut().is_some_and(|open| Pin::new(open).poll(cx).is_ready()) {
             self.connection = None;
         }
+    }
+
+    /// Drives the connection until `outcome` is ready. The task's waker is given out only if it is
+    /// not, because hyper's channels would use it to wake the task that is already running.
+    fn poll_for<T>(
+        &mut self,
+        cx: &mut Context,
+        mut outcome: impl FnMut(&mut Context) -> Poll<T>,
+    ) -> Poll<T> {
+        self.drive(&mut unwoken());
+        if let ready @ Poll::Ready(_) = outcome(&mut unwoken()) {
+            return ready;
+        }
+        self.drive(cx);
+        outcome(&mut unwoken())
     }
 
     /// Also notices that the server hung up meanwhile.
@@ -111,11 +127,8 @@ impl Origin {
             let credentials = credentials.clone().map(|value| (header::PROXY_AUTHORIZATION, value));
             request.headers_mut().extend(credentials);
         }
-        let mut reply = pin!(http1.sender.send_request(request));
-        let response = poll_fn(|cx| {
-            http1.drive(cx);
-            pin!(tokio::task::unconstrained(reply.as_mut())).poll(&mut unwoken())
-        });
+        let mut reply = pin!(tokio::task::unconstrained(http1.sender.send_request(request)));
+        let response = poll_fn(|cx| http1.poll_for(cx, |cx| reply.as_mut().poll(cx)));
         Ok(response.await?.map(|body| self.body(body, Connection::Http1(http1))))
     }
 
@@ -200,10 +213,7 @@ impl hyper::body::Body for Body {
         let mut incoming = Pin::new(incoming);
         let frame = match connection {
             Some(Connection::Http1(http1)) => match incoming.as_mut().poll_frame(&mut unwoken()) {
-                Poll::Pending => {
-                    http1.drive(cx);
-                    incoming.poll_frame(&mut unwoken())
-                }
+                Poll::Pending => http1.poll_for(cx, |cx| incoming.as_mut().poll_frame(cx)),
                 ready => ready,
             },
             _ => incoming.poll_frame(cx),

@@ -100,15 +100,23 @@ async fn a_lapsed_certification_cuts_streams_by_the_sidecars_own_clock() {
 }
 
 #[tokio::test]
-async fn a_new_release_cuts_nothing_but_governs_the_next_call() {
+async fn a_new_release_cuts_nothing_but_governs_every_later_call() {
     let scene = Scene::with(any_model()).await;
+    let other = scene.remit.sidecar().await;
+    let all_refuse = async || {
+        for agent in [&scene.agent, &other.agent(&scene.app.key)] {
+            agent.post(CHAT, chat("gpt-4o")).await.refused(403, "application_tool_not_granted");
+        }
+    };
     let (feed, response) = open_stream(&scene, &scene.agent).await;
     scene.remit.developer.patch(&scene.app.path, json!({"models": ["other"]})).await.ok();
     scene.remit.deploy("billing", "2").await;
-    scene.agent.post(CHAT, chat("gpt-4o")).await.refused(403, "application_tool_not_granted");
+    all_refuse().await;
     feed.send("data: [DONE]\n\n");
     drop(feed);
     assert_eq!(response.text().await.unwrap(), "data: [DONE]\n\n");
+    // The call that began under the old release brings none of it back.
+    all_refuse().await;
 }
 
 #[tokio::test]

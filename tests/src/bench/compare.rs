@@ -53,11 +53,22 @@ pub async fn peers(options: &Options, workload: Workload) {
 
 pub async fn protocols(options: &Options) {
     for streamed in [false, true] {
-        let rig = Rig::start(&Workload::protocols(streamed), 0).await;
-        rig.pin().await;
-        let row = |calls: &Arc<Calls>| Contender::remit(&calls.workload.name, &rig, calls.clone());
-        table(options, &rig.calls.iter().map(row).collect::<Vec<_>>()).await;
+        workloads(options, &Workload::protocols(streamed)).await;
     }
+}
+
+pub async fn controls(options: &Options) {
+    for plain in [Workload::mcp, || Workload::chat(1 << 10)] {
+        workloads(options, &Workload::controlled(plain)).await;
+    }
+}
+
+/// One sidecar carries each in turn.
+async fn workloads(options: &Options, workloads: &[Workload]) {
+    let rig = Rig::start(workloads, 0).await;
+    rig.pin().await;
+    let row = |calls: &Arc<Calls>| Contender::remit(&calls.workload.name, &rig, calls.clone());
+    table(options, &rig.calls.iter().map(row).collect::<Vec<_>>()).await;
 }
 
 /// `vs first` is this row's calls a core over the first row's. `ingest` is the CPU time that admin

@@ -33,7 +33,7 @@ impl Calls {
         let prefix = if rewrites { String::new() } else { format!("/{name}") };
         let head = |key| {
             format!(
-                "POST {prefix}{path} HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {key}\r\n\
+                "POST {prefix}{path} HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {key}\r\nx-remit-run: bench\r\n\
                  accept: application/json, text/event-stream\r\nuser-agent: remit-bench\r\n\
                  content-type: application/json\r\ncontent-length: {}\r\n\r\n",
                 body.len()

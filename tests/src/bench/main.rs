@@ -73,7 +73,7 @@ enum Scenario {
     Events,
     /// Each protocol, plain and streamed, against the OpenAI path
     Protocols,
-    /// An MCP call under ten rules and four limits
+    /// An MCP call and a chat, without and with ten rules and four limits
     Rules,
     /// Latency at a fixed 5,000 calls a second
     Latency,
@@ -126,7 +126,7 @@ async fn main() {
             Scenario::Image => compare::peers(options, Workload::image()).await,
             Scenario::Pinned => compare::peers(options, Workload::pinned()).await,
             Scenario::Events => compare::peers(options, Workload::events()).await,
-            Scenario::Rules => compare::peers(options, Workload::rules()).await,
+            Scenario::Rules => compare::controls(options).await,
             Scenario::Latency => compare::peers(options, Workload::steady(5000)).await,
             Scenario::Protocols => compare::protocols(options).await,
             Scenario::Scale => fleet::scale(options).await,

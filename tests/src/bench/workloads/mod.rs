@@ -102,25 +102,27 @@ impl Workload {
         }
     }
 
-    /// No rule matches and no limit is reached, so all of them are evaluated.
-    pub fn rules() -> Self {
-        let conditions = [
-            "args.amount > 10000",
-            "!(args.currency in ['EUR', 'USD'])",
-            "!args.account.matches('^[A-Z]-[0-9]+$')",
-            "args.note.contains('password')",
-            "args.amount < 0 || size(args.note) > 4000",
-        ];
-        let rule = |when| {
-            ["deny", "approve"].map(|then| json!({"tool": "mcp.*", "when": when, "then": then}))
-        };
-        let mut workload = Self::mcp();
-        workload.grants["rules"] = conditions.into_iter().flat_map(rule).collect();
-        workload.grants["limits"] = json!({
+    /// The same call without and with ten rules and four limits. Two of the rules are on the tool
+    /// that is called. Neither holds and no limit is reached, so all of them are evaluated.
+    pub fn controlled(plain: fn() -> Self) -> [Self; 2] {
+        let mut controlled = plain();
+        controlled.name += "-controlled";
+        let name = &controlled.name;
+        let rule = |tool: &str, when, then| json!({"tool": format!("{name}.{tool}"), "when": when, "then": then});
+        let mut rules: Vec<_> = (0..8)
+            .map(|other| rule(&format!("other_{other}*"), "args.amount > 0", "deny"))
+            .collect();
+        rules.push(rule("*", "args.amount > 10000 || !(args.currency in ['EUR', 'USD'])", "deny"));
+        rules.push(rule("*", "!args.account.matches('^[A-Z]-[0-9]+$')", "approve"));
+        controlled.grants["rules"] = rules.into();
+        controlled.grants["limits"] = json!({
             "requests_per_minute": 100_000_000, "calls_per_run": 100_000_000,
             "tokens_per_day": 1_000_000_000_000_u64, "usd_per_month": 100_000_000,
         });
-        workload
+        if let Some(tools) = controlled.grants.get_mut("tools") {
+            *tools = json!([format!("{name}.*")]);
+        }
+        [plain(), controlled]
     }
 
     /// The same conversation and answer in each protocol, OpenAI's first.
