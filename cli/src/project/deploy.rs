@@ -208,7 +208,7 @@ fn outcome(request: &Value) -> (u8, String) {
     let bullets =
         |lines: Vec<String>| lines.iter().map(|one| format!("\n  - {one}")).collect::<String>();
     match (request["state"].as_str(), gate["status"].as_str()) {
-        (Some("published"), _) => (0, "It is live.".into()),
+        (Some("published"), _) => (0, "It is the active release.".into()),
         (Some("pending"), Some("pending")) => (0, "Its gate is running; --wait follows it.".into()),
         (Some("pending"), Some("failed")) if request["gate_override"].is_null() => {
             let failure =

@@ -10,9 +10,8 @@ use utoipa::ToSchema;
 pub const MAX_JSON_DEPTH: usize = 128;
 
 /// Written as lower-case hex in JSON, and as `bytea` in SQL.
-#[derive(
-    Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
-)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(value_type = String)]
 pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
 

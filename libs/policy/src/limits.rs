@@ -8,6 +8,7 @@ use crate::{
     glob::Glob,
     ids::ChainId,
     manifest::Limits,
+    refusal::{Code, Refusal},
     snapshot::AgentId,
     upstream::{Price, Upstream},
 };
@@ -19,18 +20,8 @@ pub const LEASES_PATH: &str = "/v1/link/leases";
 const SPARE_FRACTION: u64 = 16;
 
 /// Counted for an application in one environment, in calendar windows of UTC.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumString,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Serialize, Deserialize, strum::Display, strum::EnumString)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Budget {
@@ -99,9 +90,9 @@ pub fn worst_case(input_bytes: usize, max_output_tokens: Option<u64>) -> Usage {
     max_output_tokens.map_or_else(|| Usage::estimate(input_bytes), bounded)
 }
 
-/// The dearest price among the models that a call names, or the first model that has none. A
-/// model's price is the one under its own name, else under the longest glob that matches it.
-pub fn price<'a>(upstream: &Upstream, uses: &'a [Resource]) -> Result<Price, &'a str> {
+/// The dearest price among the models that a call names. A model's price is the one under its own
+/// name, else under the longest glob that matches it.
+pub fn price(upstream: &Upstream, uses: &[Resource]) -> Result<Price, Refusal> {
     let mut dearest = Price { input: 0.0, output: 0.0 };
     for resource in uses {
         let Resource::Model(model) = resource else { continue };
@@ -110,7 +101,12 @@ pub fn price<'a>(upstream: &Upstream, uses: &'a [Resource]) -> Result<Price, &'a
                 upstream.prices.iter().filter(|(glob, _)| Glob::new(glob).matches(model));
             matching.max_by_key(|(glob, _)| glob.len()).map(|(_, price)| price)
         };
-        let price = upstream.prices.get(model.as_ref()).or_else(by_glob).ok_or(model.as_ref())?;
+        let price = upstream.prices.get(model.as_ref()).or_else(by_glob).ok_or_else(|| {
+            Code::LimitExceeded.because(format!(
+                "The model {model} has no price, so usd_per_month cannot be kept. Add it to the `prices` of {}.",
+                upstream.name
+            ))
+        })?;
         dearest = Price {
             input: dearest.input.max(price.input),
             output: dearest.output.max(price.output),

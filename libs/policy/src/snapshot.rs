@@ -21,9 +21,8 @@ use crate::{
 };
 
 /// Never goes back. Restoring a backup starts a later epoch.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = SnapshotVersion)]
 pub struct Version {
     pub epoch: i64,

@@ -92,12 +92,7 @@ impl Budgets {
             return Ok(reservation);
         }
         if prompt.is_some() && limits.usd_per_month.is_some() {
-            reservation.price = Some(limits::price(upstream, &call.uses).map_err(|model| {
-                Code::LimitExceeded.because(format!(
-                    "The model {model} has no price, so usd_per_month cannot be kept. Add it to the `prices` of {}.",
-                    upstream.name
-                ))
-            })?);
+            reservation.price = Some(limits::price(upstream, &call.uses)?);
         }
         let account = self.account(agent);
         let worst = prompt.map(Prompt::worst_case);

@@ -34,7 +34,7 @@ async fn one_person_governs_an_unmodified_agent_in_four_commands() {
 
     let dev = Dev::start(&home.path().join("remit/dev")).await;
     let advice = say(&["init", "--upstream-url", &model.url]).await.ok();
-    assert!(say(&["deploy", "--wait"]).await.ok().contains("It is live"));
+    assert!(say(&["deploy", "--wait"]).await.ok().contains("It is the active release"));
     let seen = say(&["run", "--", &python, agent.to_str().unwrap()]).await.json();
 
     assert_eq!(seen["answer"], "echo: hello");

@@ -10,19 +10,9 @@ use super::{
     noise::{Comparison, interval},
 };
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    ToSchema,
-    strum::Display,
-    postgres_types::ToSql,
-    postgres_types::FromSql,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Serialize, Deserialize, ToSchema, strum::Display, postgres_types::ToSql)]
+#[derive(postgres_types::FromSql)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[postgres(name = "gate_status", rename_all = "snake_case")]

@@ -130,10 +130,7 @@ pub fn explain(context: &Context, call: &Call) -> Explanation {
 /// The one refusal by a limit that does not depend on usage.
 fn unpriced(context: &Context, manifest: &Manifest, call: &Call) -> Option<Refusal> {
     manifest.limits.usd_per_month?;
-    let model = limits::price(&context.upstream.config, &call.uses).err()?;
-    Some(Code::LimitExceeded.because(format!(
-        "Under `usd_per_month`, the model {model} needs a price. Add it to the upstream's `prices`."
-    )))
+    limits::price(&context.upstream.config, &call.uses).err()
 }
 
 fn needs_arguments(manifest: &Manifest, upstream: &str, uses: &[Resource]) -> bool {
