@@ -19,6 +19,8 @@ lint:
 	@$(TOOLS) test
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --features bench -- -D warnings
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
 	cd tests && .venv/bin/ruff check . && .venv/bin/ruff format --check .
 	cd tests && node_modules/.bin/biome ci .
 	shellcheck scripts/* .ci/run fuzz/run
@@ -26,6 +28,7 @@ lint:
 format:
 	@$(TOOLS) test
 	cargo fmt --all
+	cargo fmt --manifest-path fuzz/Cargo.toml
 	cd tests && .venv/bin/ruff format . && node_modules/.bin/biome check --write .
 
 bench: ## Measure beside nginx and HAProxy; `make bench ARGS=--help` lists the scenarios

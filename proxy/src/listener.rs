@@ -87,6 +87,8 @@ impl Endpoint {
     pub fn serve(self, sidecar: &'static Sidecar, connections: TaskTracker) -> Listener {
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+        // Replies come in small pieces, for which a copy costs less than a vectored write.
+        http.http1().writev(false);
         http.http2().timer(TokioTimer::new()).keep_alive_interval(HEADER_TIMEOUT);
         let mut service = listening::Service::new(
             "proxy".into(),
@@ -169,7 +171,7 @@ impl ServerApp for Http {
         let (sidecar, _open) = (self.sidecar, self.connections.token());
         let hang_up = HangUp::default();
         let service = service_fn(|request| {
-            Box::pin(front::handle(sidecar, hang_up.clone(), request).map(Ok::<_, Infallible>))
+            front::handle(sidecar, hang_up.clone(), request).map(Ok::<_, Infallible>)
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         let mut shutdown = shutdown.clone();

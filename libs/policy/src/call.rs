@@ -93,6 +93,7 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// A rule of thumb for English, which estimates go by.
     pub const BYTES_PER_TOKEN: u64 = 4;
 
     /// A guess for a call that got no reply.

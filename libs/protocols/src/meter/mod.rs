@@ -22,9 +22,6 @@ use crate::{
     sse::{self, Boundaries},
 };
 
-/// A rule of thumb for English, which estimates go by.
-const BYTES_PER_TOKEN: u64 = 4;
-
 /// The API whose reply is being read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -137,7 +134,7 @@ impl Meter {
         let size = std::mem::take(&mut self.open_bytes);
         if size >= SHORTEST_EVENT {
             let output = size.saturating_sub(self.dialect.event_overhead());
-            self.streamed_tokens += (output / BYTES_PER_TOKEN).max(1);
+            self.streamed_tokens += (output / Usage::BYTES_PER_TOKEN).max(1);
         }
         self.sieve.restart();
     }
@@ -153,12 +150,12 @@ impl Meter {
             Framing::Json | Framing::Media => {
                 // A plain reply that counts only input, as for an embedding, generated nothing.
                 output = output.or(input.map(|_| 0));
-                self.open_bytes.div_ceil(BYTES_PER_TOKEN)
+                self.open_bytes.div_ceil(Usage::BYTES_PER_TOKEN)
             }
             _ => self.streamed_tokens,
         };
         Usage {
-            input_tokens: input.unwrap_or(self.request_bytes.div_ceil(BYTES_PER_TOKEN)),
+            input_tokens: input.unwrap_or(self.request_bytes.div_ceil(Usage::BYTES_PER_TOKEN)),
             output_tokens: output.unwrap_or(guess),
             estimated: input.is_none() || output.is_none(),
         }
