@@ -144,7 +144,7 @@ impl Link {
         if std::mem::replace(&mut self.retry, FIRST_RETRY) != FIRST_RETRY {
             tracing::info!("linked to admin again");
         }
-        sidecar.freshness_changed.notify_one();
+        sidecar.save_freshness();
         Ok(version)
     }
 }

@@ -11,13 +11,17 @@ use std::{
         },
     },
     pin::pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures_util::FutureExt;
+use http::{HeaderValue, header};
 use hyper::service::service_fn;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -41,6 +45,11 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 #[cfg(target_os = "linux")]
 const UNREAD_TIMEOUT_MS: u32 = 120_000;
 const SOCKET_MODE: u32 = 0o660;
+/// Closing a connection between two calls would drop one that is on its way. So when the sidecar
+/// stops, its replies say that they are the last, and only a connection still idle after this is closed.
+const LINGER: Duration = Duration::from_millis(250);
+
+static STOPPING: AtomicBool = AtomicBool::new(false);
 
 /// Where to listen. It is bound here, before pingora starts, because pingora panics when that fails.
 pub struct Endpoint {
@@ -171,11 +180,23 @@ impl ServerApp for Http {
         let (sidecar, _open) = (self.sidecar, self.connections.token());
         let hang_up = HangUp::default();
         let service = service_fn(|request| {
-            front::handle(sidecar, hang_up.clone(), request).map(Ok::<_, Infallible>)
+            front::handle(sidecar, hang_up.clone(), request).map(|mut reply| {
+                if STOPPING.load(Relaxed) {
+                    reply
+                        .headers_mut()
+                        .insert(header::CONNECTION, HeaderValue::from_static("close"));
+                }
+                Ok::<_, Infallible>(reply)
+            })
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         let mut shutdown = shutdown.clone();
-        let mut stopping = pin!(shutdown.wait_for(|stopping| *stopping).map(drop).fuse());
+        let stopping = async {
+            shutdown.wait_for(|stopping| *stopping).await.ok();
+            STOPPING.store(true, Relaxed);
+            tokio::time::sleep(LINGER).await;
+        };
+        let mut stopping = pin!(stopping.fuse());
         let mut hung_up = pin!(hang_up.notified());
         let served = loop {
             tokio::select! {

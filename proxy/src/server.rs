@@ -86,7 +86,6 @@ async fn do_chores(
         tokio::join!(
             link.run(),
             sidecar.keep_time(),
-            sidecar.keep_freshness_saved(),
             sidecar.spool.keep_synced(),
             sidecar.budgets.keep_reviewed(sidecar),
             shipper.run(),
@@ -98,7 +97,7 @@ async fn do_chores(
     }
     sidecar.peers.stop().await;
     timeout(LAST_WORDS, sidecar.budgets.review(sidecar, true)).await.ok();
-    sidecar.state.save_freshness(sidecar.clock.freshness()).ok();
+    sidecar.save_freshness();
     if let Err(error) =
         timeout(LAST_WORDS, shipper.finish()).await.unwrap_or_else(|late| Err(late.into()))
     {

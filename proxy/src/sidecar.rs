@@ -13,7 +13,7 @@ use remit_policy::{
     refusal::{Code, Refusal},
     snapshot::{Agent, Key, KnownUpstream, Snapshot},
 };
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::mpsc;
 
 use crate::{
     Args, admin::Admin, budgets::Budgets, catalogs::Peers, clock::Clock, link::Link,
@@ -31,7 +31,6 @@ pub struct Sidecar {
     pub fixed_key: Option<Digest>,
     pub snapshot: RwLock<Snapshot>,
     pub clock: Clock,
-    pub freshness_changed: Notify,
     pub open: OpenCalls,
     pub peers: Peers,
     pub budgets: Budgets,
@@ -55,7 +54,6 @@ impl Sidecar {
             fixed_key: args.key.as_deref().map(|key| Digest::of(key.trim())),
             snapshot: saved.snapshot.into(),
             clock: Clock::resume(state.freshness(), Timestamp::now()),
-            freshness_changed: Notify::new(),
             open: OpenCalls::default(),
             peers: Peers::default(),
             budgets: Budgets::default(),
@@ -156,21 +154,15 @@ impl Sidecar {
                 _ = counts.tick() => {
                     self.spool.count_refusals(false);
                     self.admin.close_idle_connections();
-                    self.freshness_changed.notify_one();
+                    self.save_freshness();
                 }
             }
         }
     }
 
-    pub async fn keep_freshness_saved(&'static self) {
-        loop {
-            self.freshness_changed.notified().await;
-            let saved =
-                tokio::task::spawn_blocking(|| self.state.save_freshness(self.clock.freshness()));
-            if let Ok(Err(error)) = saved.await {
-                tracing::warn!("cannot note the last heartbeat: {error:#}");
-            }
-            tokio::time::sleep(TICK).await;
+    pub fn save_freshness(&self) {
+        if let Err(error) = self.state.save_freshness(self.clock.freshness()) {
+            tracing::warn!("cannot note the last heartbeat: {error:#}");
         }
     }
 }

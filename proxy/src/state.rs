@@ -97,8 +97,12 @@ impl State {
         serde_json::from_slice(&bytes).unwrap_or_default()
     }
 
+    /// Not synced, so that it never delays a delta. If it is lost, the next start waits for admin.
     pub fn save_freshness(&self, freshness: Freshness) -> Result<()> {
-        Ok(replace(&self.dir.join(FRESHNESS), &serde_json::to_vec(&freshness)?)?)
+        let mut next = tempfile::NamedTempFile::new_in(&self.dir)?;
+        next.write_all(&serde_json::to_vec(&freshness)?)?;
+        next.persist(self.dir.join(FRESHNESS))?;
+        Ok(())
     }
 }
 
