@@ -27,8 +27,10 @@ enum Format {
 }
 
 impl Args {
-    pub fn start(&self) -> Result<()> {
-        let filter = EnvFilter::try_new(&self.log).context("--log")?;
+    /// A `quiet` command tells its own story, so by default it logs only trouble.
+    pub fn start(&self, quiet: bool) -> Result<()> {
+        let filter = if quiet && self.log == DEFAULT_FILTER { "warn" } else { &self.log };
+        let filter = EnvFilter::try_new(filter).context("--log")?;
         // Below `info`, libraries print what they send and receive, and that includes credentials.
         let discreet =
             filter_fn(|event| *event.level() <= Level::INFO || event.target().starts_with("remit"));

@@ -91,7 +91,7 @@ fn run() -> Result<()> {
     let mut operations = if serves { Operations::none() } else { Operations::of(&api()?) };
     let mut root = operations.extend(Cli::command());
     let matches = root.get_matches_mut();
-    logging::Args::from_arg_matches(&matches)?.start()?;
+    logging::Args::from_arg_matches(&matches)?.start(matches.subcommand_name() == Some("demo"))?;
     if let Some((operation, matches)) = operations.chosen(&matches) {
         return client(operation.run(matches));
     }

@@ -180,7 +180,10 @@ impl ServerApp for Http {
         let (sidecar, _open) = (self.sidecar, self.connections.token());
         let hang_up = HangUp::default();
         let service = service_fn(|request| {
-            front::handle(sidecar, hang_up.clone(), request).map(|mut reply| {
+            let hang_up = hang_up.clone();
+            // Boxed, or each connection would keep room for it through a long stream.
+            Box::pin(async move {
+                let mut reply = front::handle(sidecar, hang_up, request).await;
                 if STOPPING.load(Relaxed) {
                     reply
                         .headers_mut()
