@@ -27,7 +27,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let mut keep = false;
         let halved = json::retain(span, |_| {
             keep = !keep;
-            Ok(keep == (bytes.len() % 2 == 0))
+            Ok(keep == bytes.len().is_multiple_of(2))
         });
         let expected: Value = all.into_iter().skip(bytes.len() % 2).step_by(2).collect();
         assert_eq!(serde_json::from_str::<Value>(&halved.unwrap()).unwrap(), expected);
