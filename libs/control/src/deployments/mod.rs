@@ -285,7 +285,10 @@ pub async fn views(
 }
 
 async fn view(tx: &Tx, id: DeploymentId) -> Result<DeploymentView> {
-    let deployment = by_id(tx, id).await?;
+    view_of(tx, by_id(tx, id).await?).await
+}
+
+async fn view_of(tx: &Tx, deployment: Deployment) -> Result<DeploymentView> {
     let holds = holds::over(tx, &[deployment.application_id]).await?;
     Ok(deployment.view(&holds, tx.now))
 }
@@ -297,7 +300,7 @@ pub async fn get(
     id: &str,
 ) -> Result<DeploymentView> {
     let tx = control.read(actor.project).await?;
-    view(&tx, load(&tx, &applications::load(&tx, application).await?, id).await?.id).await
+    view_of(&tx, load(&tx, &applications::load(&tx, application).await?, id).await?).await
 }
 
 /// Newest first.
