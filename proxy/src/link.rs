@@ -7,7 +7,7 @@ use futures_util::{SinkExt, StreamExt};
 use jiff::Timestamp;
 use remit_policy::{
     digest::Digest,
-    link::{FromAdmin, FromSidecar, HEARTBEAT_SECONDS, Listing},
+    link::{FromAdmin, FromSidecar, Listing, SILENCE},
     snapshot::{Delta, Snapshot, Version},
 };
 use tokio::{
@@ -19,7 +19,6 @@ use tokio_tungstenite::tungstenite::Message;
 
 use crate::{Sidecar, admin::Socket};
 
-const SILENCE: Duration = Duration::from_secs(3 * HEARTBEAT_SECONDS);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 /// The journal is rewritten after this many entries, so that a start never replays many more.

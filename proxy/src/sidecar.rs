@@ -9,7 +9,7 @@ use remit_policy::{
     catalog::Catalog,
     decide::{self, Context},
     digest::Digest,
-    link::{HEARTBEAT_SECONDS, Listing},
+    link::{Listing, SILENCE},
     refusal::{Code, Refusal},
     snapshot::{Agent, Key, KnownUpstream, Snapshot},
 };
@@ -115,7 +115,7 @@ impl Sidecar {
     }
 
     pub fn is_linked(&self) -> bool {
-        self.clock.heard_within(3 * HEARTBEAT_SECONDS as u32, self.clock.now())
+        self.clock.heard_within(SILENCE.as_secs() as u32, self.clock.now())
     }
 
     /// Whether some call could pass.

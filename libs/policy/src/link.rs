@@ -1,5 +1,7 @@
 //! What a sidecar and admin say to each other. Each message is one JSON text frame on a WebSocket.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -15,8 +17,8 @@ pub const SOCKET_PATH: &str = "/v1/link";
 pub const LEDGER_PATH: &str = "/v1/link/ledger";
 /// Names the sender on each `POST`.
 pub const SIDECAR_HEADER: &str = "x-remit-sidecar";
-/// Admin sends a heartbeat at least this often. Either side hangs up after three silent periods.
-pub const HEARTBEAT_SECONDS: u64 = 5;
+/// Either side hangs up after hearing nothing for this long, in which several heartbeats are due.
+pub const SILENCE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -13,7 +13,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use remit_policy::{link::HEARTBEAT_SECONDS, snapshot::Version};
+use remit_policy::{link::SILENCE, snapshot::Version};
 pub use session::converse;
 use tokio::sync::{Notify, Semaphore};
 use tokio_postgres::AsyncMessage;
@@ -25,8 +25,6 @@ use crate::{Control, ProjectId, Result, SNAPSHOT_CHANNEL, Tx};
 const PROGRESS_CHANNEL: &str = "remit_progress";
 /// Notified when a person has decided on a single call.
 pub(crate) const DECISION_CHANNEL: &str = "remit_decision";
-/// A sidecar that has said nothing for this long is gone.
-const SILENCE: Duration = Duration::from_secs(3 * HEARTBEAT_SECONDS);
 
 /// What one process knows of the link.
 pub struct Hub {
