@@ -117,9 +117,7 @@ fn replay(journal: &[u8]) -> Result<Saved> {
         // Deltas from the two processes of an upgrade overlap. Each carries whole entries, so
         // one that starts earlier is as good.
         if delta.to > version {
-            if (Version::default()..version).contains(&delta.from)
-                && delta.from != Version::default()
-            {
+            if Version::default() < delta.from && delta.from < version {
                 delta.from = version;
             }
             saved.snapshot.apply(delta)?;
