@@ -129,7 +129,7 @@ impl<'a> Verifier<'a> {
 mod tests {
     use ed25519_dalek::SigningKey;
     use jiff::Timestamp;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
     use crate::governance::{ProjectId, audit::Outcome};
@@ -188,7 +188,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
 
         #[test]
         fn no_changed_character_passes(line in 0..3_usize, place: prop::sample::Index, new in "[0-9a-f\"{}]") {
