@@ -1,6 +1,7 @@
 //! The admin service: the HTTP API and the sidecar link. It keeps no state, so run several.
 
 mod calls;
+mod console;
 mod evidence;
 pub mod extract;
 mod gates;
@@ -122,6 +123,7 @@ fn router(app: App) -> Router {
         .route("/-/ready", get(ready))
         .fallback(async move || no_route())
         .method_not_allowed_fallback(async move || no_method())
+        .merge(console::routes(&app))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(app)
 }

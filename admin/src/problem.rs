@@ -23,18 +23,18 @@ pub fn created<T>(resource: T) -> StatusReply<T> {
     Ok((StatusCode::CREATED, Json(resource)))
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Problem {
     r#type: &'static str,
-    title: &'static str,
+    pub(crate) title: &'static str,
     status: u16,
     /// Stable, unlike `detail`.
-    code: &'static str,
-    detail: Box<str>,
+    pub(crate) code: &'static str,
+    pub(crate) detail: Box<str>,
     /// Every unmet requirement of a refused step, each with its fix.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     #[schema(value_type = Vec<Requirement>)]
-    missing: Box<[Requirement]>,
+    pub(crate) missing: Box<[Requirement]>,
     #[serde(flatten)]
     facts: Map<String, Value>,
 }
@@ -95,7 +95,9 @@ impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let mut response =
-            (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(self)).into_response();
+            (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(&self)).into_response();
+        // The console shows it as a page instead.
+        response.extensions_mut().insert(self);
         if status == StatusCode::UNAUTHORIZED {
             response
                 .headers_mut()

@@ -27,6 +27,7 @@ pub mod projects;
 pub mod registry;
 pub mod releases;
 pub mod secret;
+pub mod sessions;
 pub mod sidecar_tokens;
 pub mod tier_policy;
 mod transaction;

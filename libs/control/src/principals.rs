@@ -108,16 +108,25 @@ pub struct IssuedToken {
     pub token: Secret,
 }
 
-pub async fn authenticate(control: &Control, bearer: &Secret) -> Result<Actor> {
-    let (tx, token): (_, Token) = secret::find(control, "tokens", bearer).await?;
-    tx.execute("SELECT set_config('remit.project', $1, true)", &[&token.project_id.to_string()])
-        .await?;
-    let Principal { name, kind, roles, disabled, .. } = load(&tx, &token.principal).await?;
+pub async fn authenticate(control: &Control, token: &Secret) -> Result<Actor> {
+    Ok(bearer(control, token).await?.1)
+}
+
+pub(crate) async fn bearer(control: &Control, token: &Secret) -> Result<(Token, Actor)> {
+    let (tx, token): (_, Token) = secret::find(control, "tokens", token).await?;
+    secret::enter(&tx, token.project_id).await?;
+    let actor = holder(&tx, &token).await?;
+    Ok((token, actor))
+}
+
+/// Who acts with an unrevoked token, unless it has expired or they are disabled.
+pub(crate) async fn holder(tx: &Tx, token: &Token) -> Result<Actor> {
+    let Principal { name, kind, roles, disabled, .. } = load(tx, &token.principal).await?;
     if disabled || token.expires_at.is_some_and(|end| end <= tx.now) {
         return Err(secret::unauthenticated());
     }
     let human = kind == PrincipalKind::Person;
-    Ok(Actor { project: token.project_id, name, roles, human, issuers: token.issuers })
+    Ok(Actor { project: token.project_id, name, roles, human, issuers: token.issuers.clone() })
 }
 
 /// By id or name.

@@ -59,12 +59,28 @@ pub(crate) async fn find<T: serde::de::DeserializeOwned>(
     table: &str,
     bearer: &Secret,
 ) -> Result<(crate::Tx, T)> {
+    row(control, table, "revoked_at IS NULL", bearer).await
+}
+
+/// Finds the row that has a bearer's hash and meets an SQL condition.
+pub(crate) async fn row<T: serde::de::DeserializeOwned>(
+    control: &crate::Control,
+    table: &str,
+    condition: &str,
+    bearer: &Secret,
+) -> Result<(crate::Tx, T)> {
     let hash = bearer.hash().to_string();
     let tx = control.read(crate::ProjectId(uuid::Uuid::nil())).await?;
     tx.execute("SELECT set_config('remit.bearer', $1, true)", &[&hash]).await?;
-    let sql = format!("SELECT * FROM {table} WHERE hash = $1 AND revoked_at IS NULL");
+    let sql = format!("SELECT * FROM {table} WHERE hash = $1 AND {condition}");
     let row = tx.first(&sql, &[&hash]).await?.ok_or_else(unauthenticated)?;
     Ok((tx, row))
+}
+
+/// Opens the rest of the project that a bearer's row was found in.
+pub(crate) async fn enter(tx: &crate::Tx, project: crate::ProjectId) -> Result<()> {
+    let sql = "SELECT set_config('remit.project', $1, true)";
+    tx.execute(sql, &[&project.to_string()]).await.map(drop)
 }
 
 pub fn unauthenticated() -> Error {

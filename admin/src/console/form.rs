@@ -1,0 +1,34 @@
+//! Reading a form.
+
+use axum::{
+    body::Body,
+    extract::{FromRequest, RawForm, Request},
+    http::{Method, header},
+};
+use remit_control::Denial;
+use serde::de::DeserializeOwned;
+
+use crate::problem::Problem;
+
+/// The fields of a POST's body or a GET's query. A blank one is `None`, and a repeated one a `Vec`.
+pub struct Form<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Form<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+        let invalid = |cause: &dyn std::fmt::Display| Denial::invalid(cause.to_string());
+        let RawForm(bytes) =
+            RawForm::from_request(request, state).await.map_err(|cause| invalid(&cause))?;
+        if url::form_urlencoded::parse(&bytes).any(|(_, value)| value.contains('\0')) {
+            return Err(invalid(&"Text must not hold the character U+0000.").into());
+        }
+        let checked = Request::builder()
+            .method(Method::POST)
+            .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
+            .body(Body::from(bytes))
+            .map_err(|cause| invalid(&cause))?;
+        let form = axum_extra::extract::Form::from_request(checked, state).await;
+        Ok(Self(form.map_err(|cause| invalid(&cause))?.0))
+    }
+}

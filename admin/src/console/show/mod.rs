@@ -1,0 +1,141 @@
+//! Values as people read them. Templates call these as `show::badge(app.tier)`.
+
+mod difference;
+mod visible;
+
+use std::fmt;
+
+use askama::filters::{Html, HtmlSafe, escape};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub use self::{
+    difference::{changes, diff},
+    visible::text,
+};
+pub use super::assets::url as asset;
+
+/// HTML in which whatever came from a user is already escaped.
+pub struct Markup(String);
+
+impl fmt::Display for Markup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl HtmlSafe for Markup {}
+
+fn escaped(text: &str) -> impl fmt::Display {
+    let Ok(escaped) = escape(text, Html);
+    escaped
+}
+
+/// For a query parameter or a segment of a path.
+pub fn encoded(text: impl fmt::Display) -> String {
+    let text = text.to_string();
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+/// A value as the API spells it, without quotes or brackets. Nothing gives no text.
+pub fn plain(value: impl Serialize) -> String {
+    fn spell(value: &Value) -> String {
+        match value {
+            Value::Null => String::new(),
+            Value::String(text) => text.clone(),
+            Value::Array(items) => items.iter().map(spell).collect::<Vec<_>>().join(", "),
+            Value::Object(fields) => {
+                let fields = fields.iter().map(|(name, value)| format!("{name} {}", spell(value)));
+                fields.collect::<Vec<_>>().join(", ")
+            }
+            other => other.to_string(),
+        }
+    }
+    spell(&json!(value))
+}
+
+/// `on_demand` as `On demand`.
+pub fn words(value: impl Serialize) -> String {
+    let text = plain(value).replace('_', " ");
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+/// A state or a tier, in the colour that it has everywhere.
+pub fn badge(value: impl Serialize) -> Markup {
+    let word = plain(value);
+    let tone = match word.as_str() {
+        "low" | "medium" | "high" | "critical" => &format!("tier {word}"),
+        "active" | "certified" | "passed" | "published" | "current" | "allow" | "allowed"
+        | "completed" | "confirmed" | "matched" | "valid" => "good",
+        "approved" | "running" | "open" => "info",
+        "pending" | "pending_approval" | "due" | "due_soon" | "expiring" | "deprecated"
+        | "stale" | "disconnected" | "overridden" | "policy_changed" | "widens" | "observed"
+        | "exhausted" | "expired" => "warn",
+        "suspended" | "lapsed" | "failed" | "rejected" | "deny" | "denied" | "refused"
+        | "drifted" | "outcome_changed" | "error" => "bad",
+        _ => "",
+    };
+    Markup(format!(r#"<span class="badge {tone}">{}</span>"#, escaped(&words(&word))))
+}
+
+/// `1234567` as `1,234,567`.
+pub fn number(count: impl fmt::Display) -> String {
+    let digits = count.to_string();
+    let grouped = digits.chars().enumerate().flat_map(|(at, digit)| {
+        let comma = at > 0 && (digits.len() - at).is_multiple_of(3);
+        comma.then_some(',').into_iter().chain([digit])
+    });
+    grouped.collect()
+}
+
+pub fn time(time: &Timestamp) -> Markup {
+    Markup(format!(r#"<time datetime="{time:.0}">{}</time>"#, exact(*time)))
+}
+
+fn exact(time: Timestamp) -> impl fmt::Display {
+    time.strftime("%-d %b %Y, %R UTC")
+}
+
+pub(super) fn relative(time: Timestamp, now: Timestamp) -> Markup {
+    let minutes = (time.as_second() - now.as_second()).abs() / 60;
+    let span = match minutes {
+        ..60 => format!("{minutes} min"),
+        60..2880 => format!("{} h", minutes / 60),
+        _ => format!("{} days", (minutes + 720) / 1440),
+    };
+    let phrase = match minutes {
+        0 if time <= now => "just now".into(),
+        0 => "in under a minute".into(),
+        576_000.. => time.strftime("%-d %b %Y").to_string(),
+        _ if time <= now => format!("{span} ago"),
+        _ => format!("in {span}"),
+    };
+    Markup(format!(r#"<time datetime="{time:.0}" title="{}">{phrase}</time>"#, exact(time)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_grouped_in_threes() {
+        assert_eq!([0, 999, 1000, 1_234_567].map(number), ["0", "999", "1,000", "1,234,567"]);
+    }
+
+    #[test]
+    fn markup_and_invisible_characters_are_shown() {
+        let shown = text("<b>\u{202e}a\u{e0041}\u{fe0f}\u{a0} é\n").to_string();
+        let marks: Vec<_> = shown.split("U+").skip(1).filter_map(|s| s.split('<').next()).collect();
+        assert_eq!(marks, ["202E", "E0041", "FE0F", "00A0"]);
+        assert!(shown.starts_with("&#60;b&#62;") && shown.ends_with(" é\n"), "{shown}");
+    }
+
+    #[test]
+    fn a_diff_marks_only_the_words_that_changed() {
+        let shown = diff("Reads one invoice", "Reads <every> invoice").to_string();
+        assert!(shown.contains("Reads <del>one</del> invoice"), "{shown}");
+        assert!(shown.contains("Reads <ins>&#60;every&#62;</ins> invoice"), "{shown}");
+    }
+}
