@@ -38,9 +38,12 @@ impl Args {
         let lines = fmt::layer().with_writer(stderr).log_internal_errors(false);
         let lines = match self.log_format {
             Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
-            Format::Json => lines.json().flatten_event(true).boxed(),
+            Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
         };
         tracing_subscriber::registry().with(lines).with(discreet).with(filter).init();
+        if let Format::Json = self.log_format {
+            std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+        }
         Ok(())
     }
 }

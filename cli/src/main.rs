@@ -92,6 +92,8 @@ fn run() -> Result<()> {
     let mut root = operations.extend(Cli::command());
     let matches = root.get_matches_mut();
     logging::Args::from_arg_matches(&matches)?.start(matches.subcommand_name() == Some("demo"))?;
+    let server = matches.subcommand_name().filter(|&name| serves || name == "dev");
+    let _traces = server.and_then(|name| remit_telemetry::traces::start(&format!("remit-{name}")));
     if let Some((operation, matches)) = operations.chosen(&matches) {
         return client(operation.run(matches));
     }

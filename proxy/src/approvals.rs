@@ -41,7 +41,7 @@ pub async fn obtain(
         tool: qualified(&caller.upstream.config.name, tool),
         arguments,
         rule: label,
-        run: caller.run.clone(),
+        run: caller.run.as_deref().map(Into::into),
         wait_seconds,
     };
     let patience = Duration::from_secs(wait_seconds.into()) + SLACK;

@@ -2,6 +2,7 @@
 
 use std::{num::NonZero, path::PathBuf};
 
+use remit_telemetry::MonitorArgs;
 use url::Url;
 
 #[derive(Clone, clap::Parser)]
@@ -78,4 +79,6 @@ pub struct Args {
     /// Take over the listener of the sidecar in --state-dir, once that is sent SIGQUIT.
     #[arg(long, env = "REMIT_UPGRADE")]
     pub upgrade: bool,
+    #[command(flatten)]
+    pub monitor: MonitorArgs,
 }

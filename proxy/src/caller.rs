@@ -26,8 +26,10 @@ use uuid::Uuid;
 use crate::{
     Sidecar, approvals,
     budgets::Reservation,
+    metrics,
     open::{Entered, HangUp, OpenCall},
     ticket::Ticket,
+    traces::Origin,
     upstream::Route,
 };
 
@@ -40,7 +42,8 @@ pub struct Caller {
     pub sidecar: &'static Sidecar,
     pub key: Arc<Key>,
     pub upstream: KnownUpstream,
-    pub run: Option<String>,
+    pub run: Option<Box<str>>,
+    pub trace: Origin,
     hang_up: HangUp,
     /// Whether the ledger has heard of this request.
     recorded: AtomicBool,
@@ -84,6 +87,7 @@ impl Clone for Caller {
             self.key.clone(),
             self.upstream.clone(),
             self.run.clone(),
+            self.trace.clone(),
             self.hang_up.clone(),
         )
     }
@@ -94,10 +98,11 @@ impl Caller {
         sidecar: &'static Sidecar,
         key: Arc<Key>,
         upstream: KnownUpstream,
-        run: Option<String>,
+        run: Option<Box<str>>,
+        trace: Origin,
         hang_up: HangUp,
     ) -> Self {
-        Self { sidecar, key, upstream, run, hang_up, recorded: false.into() }
+        Self { sidecar, key, upstream, run, trace, hang_up, recorded: false.into() }
     }
 
     fn with_context<T>(
@@ -177,7 +182,13 @@ impl Caller {
             detail: observed.as_ref().map(|refusal| refusal.message.as_str().into()),
             ..self.decision(agent.as_deref(), call, prompt, now)
         };
+        let (span, observed) = (
+            self.trace.start(&self.upstream.config, agent.as_deref(), &decision),
+            decision.observed,
+        );
         let number = sidecar.spool.allowed(decision)?;
+        metrics::allowed(&self.upstream.config.name, observed);
+        span.keep_open(number);
         Ok(Ticket::new(sidecar, number, now, open, route, reservation))
     }
 
@@ -232,7 +243,10 @@ impl Caller {
         self.recorded.store(true, Relaxed);
         let agent = self.sidecar.snapshot.read().agent(&self.key.agent).cloned();
         let decision = self.decision(agent.as_deref(), call, prompt, self.sidecar.clock.now());
-        self.sidecar.spool.refused(decision.refusing(refusal));
+        let decision = decision.refusing(refusal);
+        metrics::refused(&self.upstream.config.name, refusal.code);
+        self.trace.start(&self.upstream.config, agent.as_deref(), &decision).refuse(refusal.code);
+        self.sidecar.spool.refused(decision);
     }
 
     fn decision<'a>(
@@ -262,17 +276,17 @@ impl Caller {
 }
 
 /// The run that a request names: `x-remit-run`, else the id of its W3C trace.
-pub fn run(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
+pub fn run(headers: &HeaderMap) -> Result<Option<Box<str>>, Refusal> {
     if let Some(named) = headers.get("x-remit-run").filter(|named| !named.is_empty()) {
         let text = str::from_utf8(named.as_bytes()).ok().filter(|text| text.len() <= MAX_RUN_BYTES);
         let invalid = || {
             Code::InvalidRequest
                 .because(format!("x-remit-run must be text of at most {MAX_RUN_BYTES} bytes."))
         };
-        return text.map(|text| Some(text.to_owned())).ok_or_else(invalid);
+        return text.map(|text| Some(text.into())).ok_or_else(invalid);
     }
     let trace =
         headers.get("traceparent").and_then(|parent| parent.to_str().ok()?.split('-').nth(1));
     let valid = |id: &&str| id.len() == 32 && u128::from_str_radix(id, 16).is_ok_and(|id| id != 0);
-    Ok(trace.filter(valid).map(str::to_owned))
+    Ok(trace.filter(valid).map(Into::into))
 }

@@ -59,6 +59,12 @@ impl Clock {
         now.as_microsecond() - self.heard.load(Relaxed) <= i64::from(seconds) * 1_000_000
     }
 
+    /// Nothing if it has never heard.
+    pub fn seconds_since_heard(&self) -> Option<f64> {
+        let heard = self.heard.load(Relaxed);
+        (heard > 0).then(|| (self.micros() - heard) as f64 / 1e6)
+    }
+
     pub fn freshness(&self) -> Freshness {
         Freshness { heard: self.heard.load(Relaxed), saved: self.micros() }
     }

@@ -16,9 +16,10 @@ use remit_protocols::{head, refuse};
 use crate::{
     Sidecar, a2a,
     caller::{self, Caller},
-    hosts, intake, mcp, models,
+    hosts, intake, mcp, metrics, models,
     open::HangUp,
     relay::{Reply, whole},
+    traces::Origin,
 };
 
 pub async fn handle(
@@ -47,6 +48,7 @@ pub async fn handle(
             let protocol = sidecar.snapshot.read().protocol_of(name);
             let upstream = if protocol.is_some() || key.is_some() { name } else { "" };
             let decision = Decision::about(key.as_deref(), upstream, sidecar.clock.now());
+            metrics::refused("", refusal.code);
             sidecar.spool.refused(decision.refusing(&refusal));
             refuse(protocol, path, &refusal)
         }
@@ -98,6 +100,7 @@ fn identify(
                 key.clone(),
                 upstream.clone(),
                 caller::run(&head.headers)?,
+                Origin::of(head),
                 hang_up,
             ))
         })

@@ -17,6 +17,7 @@ mod intake;
 mod link;
 mod listener;
 mod mcp;
+mod metrics;
 mod models;
 mod open;
 mod relay;
@@ -26,6 +27,7 @@ mod spool;
 mod state;
 mod ticket;
 mod tls;
+mod traces;
 mod upstream;
 mod watched;
 

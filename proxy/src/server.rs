@@ -32,6 +32,7 @@ pub fn run(args: Args) -> Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
     let endpoint = Endpoint::bind(&args)?;
     let (sidecar, link) = Sidecar::open(args)?;
+    let monitor = crate::metrics::serve(sidecar)?;
     let conf = ServerConf {
         // A connection then stays on one thread, with that thread's connections to upstreams.
         work_stealing: false,
@@ -51,6 +52,7 @@ pub fn run(args: Args) -> Result<()> {
     let serve = || server.run(RunArgs { shutdown_signal: Box::new(Drain(Some(stop).into())) });
     std::thread::Builder::new().name("pingora".into()).spawn(serve)?;
     let chores = runtime::Builder::new_current_thread().enable_all().build()?;
+    chores.spawn(monitor);
     chores.block_on(do_chores(sidecar, link, connections, stopping));
     chores.shutdown_background();
     Ok(())

@@ -19,8 +19,10 @@ use remit_policy::{
 use crate::{
     Sidecar,
     budgets::Reservation,
+    metrics,
     open::Entered,
     relay::BoxError,
+    traces,
     upstream::{self, Route},
 };
 
@@ -136,12 +138,15 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         self.reservation.settle(self.usage.unwrap_or_default());
-        self.sidecar.spool.finished(Outcome {
+        let outcome = Outcome {
             n: self.number,
             end: self.end.unwrap_or(End::ClientLeft),
             status: self.status.map(|status| status.as_u16()),
             micros: (self.sidecar.clock.micros() - self.started).try_into().unwrap_or(0),
             usage: self.usage,
-        });
+        };
+        metrics::finished(&self.open.call.upstream.config.name, &outcome);
+        traces::finished(&outcome);
+        self.sidecar.spool.finished(outcome);
     }
 }

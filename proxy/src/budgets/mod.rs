@@ -103,9 +103,9 @@ impl Budgets {
                 *held = Some(share.reserve(caller.sidecar, amount, limit, now).await?);
             }
         }
-        if let Some((limit, run)) = limits.calls_per_run.zip(caller.run.as_ref()) {
+        if let Some((limit, run)) = limits.calls_per_run.zip(caller.run.as_deref()) {
             account.count(run, limit, now)?;
-            reservation.run = Some((account, run.clone()));
+            reservation.run = Some((account, run.into()));
         }
         Ok(reservation)
     }

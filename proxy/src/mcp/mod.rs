@@ -61,6 +61,7 @@ async fn carry(
     messages: Option<&Messages<'_>>,
 ) -> Result<Reply, Rejection> {
     let all = messages.map(Messages::all).unwrap_or_default();
+    caller.trace.carries(all.first());
     seat.find(path, &mut head, all)?;
     let (mut ticket, others) = match messages {
         Some(messages) => {
@@ -138,13 +139,15 @@ async fn admit_all(
     let mut calls = Vec::new();
     // Before any is recorded as allowed, or uses up an approval.
     for message in batch {
+        caller.trace.carries(Some(message));
         let (call, listed) = prepare(caller, seat, message).await?;
         let allowed = caller.allows(&call, listed.as_ref().map(|listed| &listed.catalog));
         allowed.inspect_err(|refusal| caller.record_refusal(&call, None, refusal))?;
         calls.push((call, listed));
     }
     let mut tickets: Vec<Ticket> = Vec::new();
-    for (call, listed) in &calls {
+    for (message, (call, listed)) in batch.iter().zip(&calls) {
+        caller.trace.carries(Some(message));
         let ticket = seat.peer.admit(caller, call, listed.as_ref()).await;
         let cut = |_: &Refusal| tickets.iter_mut().for_each(|ticket| ticket.end(End::Cut));
         let ticket = ticket.inspect_err(cut)?;
