@@ -22,14 +22,16 @@ lint:
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
 	cd tests && .venv/bin/ruff check . && .venv/bin/ruff format --check .
-	cd tests && node_modules/.bin/biome ci .
+	tests/node_modules/.bin/biome ci .
+	tests/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target es2023 admin/assets/*.js
 	shellcheck scripts/* .ci/run fuzz/run
 
 format:
 	@$(TOOLS) test
 	cargo fmt --all
 	cargo fmt --manifest-path fuzz/Cargo.toml
-	cd tests && .venv/bin/ruff format . && node_modules/.bin/biome check --write .
+	cd tests && .venv/bin/ruff format .
+	tests/node_modules/.bin/biome check --write .
 
 bench: ## Measure beside nginx and HAProxy; `make bench ARGS=--help` lists the scenarios
 	@$(TOOLS) bench

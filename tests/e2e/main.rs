@@ -1,6 +1,7 @@
 //! One binary for all end-to-end tests, since linking dominates their build time.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod console;
 mod evidence;
 mod gates;
 mod governance;

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod api;
+mod browser;
 pub mod mock;
 mod process;
 mod scene;
@@ -9,9 +10,11 @@ pub mod scripted;
 mod server;
 mod services;
 mod stack;
+mod visitor;
 mod wait;
 
 pub use api::{Api, CHAT, Reply, chat, text};
+pub use browser::Browser;
 pub use nix::sys::signal::Signal;
 pub use process::{
     Finished, Process, build_dir, command, free_address, node, python, remit, run, tests_dir,
@@ -20,6 +23,7 @@ pub use scene::Scene;
 pub use server::{Server, Sidecar};
 pub use services::{Database, Redis};
 pub use stack::{App, ENVIRONMENT, Remit, SECRET};
+pub use visitor::Visitor;
 pub use wait::{eventually, until, within};
 
 /// What `main` does for the binary.
