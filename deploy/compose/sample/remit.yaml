@@ -1,0 +1,5 @@
+name: sample-agent
+environments: [prod]
+tier: low
+models: ["gpt-*"]
+upstreams: [openai]
