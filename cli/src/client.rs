@@ -1,13 +1,17 @@
 //! How client commands find admin and speak to it.
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    io::{Write, stdout},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, bail};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use url::{Host, Url};
+use url::Url;
 
 use crate::{
     dev::{Folder, Session},
@@ -119,7 +123,11 @@ impl Client {
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let reply = request.send().await.map_err(|error| {
             let cause = anyhow::Error::from(error).root_cause().to_string();
-            anyhow!("cannot reach admin at {}: {cause}", self.url)
+            let advice = match self.url.scheme() {
+                "https" => "Check REMIT_URL and, for a private authority, SSL_CERT_FILE",
+                _ => "Check REMIT_URL, and that admin is running",
+            };
+            anyhow!("cannot reach admin at {}: {cause}. {advice}", self.url)
         })?;
         let status = reply.status();
         if status.is_success() {
@@ -183,12 +191,16 @@ pub fn http_client(url: &Url) -> Result<reqwest::Client> {
         // Loading the system's roots would take longer than the request.
         http = http.tls_certs_only([]);
     }
-    let local = match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    };
+    let local = url.host_str().is_some_and(remit_proxy::is_loopback);
     Ok(if local { http.no_proxy() } else { http }.build()?)
+}
+
+/// Passes a reply to standard output as it comes.
+pub async fn print_body(mut reply: Response) -> Result<()> {
+    while let Some(piece) = reply.chunk().await.context("the reply broke off")? {
+        stdout().write_all(&piece)?;
+    }
+    Ok(stdout().flush()?)
 }
 
 /// A name as one segment of a path.
@@ -218,16 +230,30 @@ impl fmt::Display for Problem {
         if !body["code"].is_string() {
             return write!(f, "the server answered {status}; is this admin's address?");
         }
-        write!(f, "{} ({})", cell(&body["detail"]), cell(&body["code"]))?;
-        for item in body["missing"].as_array().into_iter().flatten() {
-            write!(f, "\n  - {}", requirement(item))?;
-        }
-        Ok(())
+        let detail = match *status {
+            // Admin's own words are for someone who writes the headers.
+            StatusCode::UNAUTHORIZED => {
+                "The token is unknown, expired or revoked. Check REMIT_TOKEN.".into()
+            }
+            _ => cell(&body["detail"]),
+        };
+        write!(f, "{detail} ({})", cell(&body["code"]))?;
+        body["missing"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .try_for_each(|one| f.write_str(&bullet(one)))
     }
 }
 
-/// One unmet requirement, with its fix.
-pub fn requirement(item: &Value) -> String {
+/// What a change request's checklist still lacks, one item a line.
+pub fn unmet(request: &Value) -> String {
+    let items = request["checklist"].as_array().into_iter().flatten();
+    items.filter(|one| one["satisfied"] == false).map(bullet).collect()
+}
+
+/// A requirement with its fix, on a new line.
+fn bullet(item: &Value) -> String {
     let parts = ["description", "fix"].into_iter().filter_map(|field| item.get(field));
-    parts.map(cell).collect::<Vec<_>>().join(": ")
+    format!("\n  - {}", parts.map(cell).collect::<Vec<_>>().join(". "))
 }

@@ -5,6 +5,7 @@ mod demo;
 mod dev;
 mod document;
 mod evidence;
+mod gate;
 mod logging;
 mod operations;
 mod output;
@@ -16,6 +17,7 @@ use std::{env, fmt, io, process::ExitCode};
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use operations::Operations;
+use remit_control::{Clock, Control, DatabaseArgs};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -46,18 +48,31 @@ enum Command {
     Proxy(Box<remit_proxy::Args>),
     /// Run gates, re-evaluation, recertification and retention
     Worker(remit_worker::Args),
+    /// Bring the database's schema up to date. Admin and workers also do so as they start
+    Migrate(DatabaseArgs),
     #[command(flatten)]
     Evidence(evidence::Command),
-    #[command(flatten)]
-    Suites(suites::Command),
+    /// Bring in the test cases that gates run
+    Suite(suites::Args),
+    /// Follow a gate
+    Gate(gate::Args),
     /// Print the script that completes these commands in a shell
     #[command(alias = "completion")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Ends a command with this code, and no more words than it has printed.
 #[derive(Debug)]
 struct Exit(u8);
+
+impl Exit {
+    /// The command worked, and the answer is no: a gate failed, or a file differs.
+    const NO: Self = Self(3);
+    const AWAITING_APPROVAL: Self = Self(4);
+}
 
 impl std::error::Error for Exit {}
 
@@ -79,7 +94,7 @@ fn main() -> ExitCode {
         // What a shell reports for SIGPIPE.
         return ExitCode::from(141);
     }
-    eprintln!("error: {error:#}");
+    eprintln!("error: {}", in_commands(&format!("{error:#}")));
     ExitCode::FAILURE
 }
 
@@ -109,14 +124,26 @@ fn run() -> Result<()> {
         Command::Admin(args) => service(|stop| remit_admin::run(args, stop)),
         Command::Proxy(args) => remit_proxy::run(*args),
         Command::Worker(args) => service(|stop| remit_worker::run(args, stop)),
+        Command::Migrate(args) => client(migrate(args)),
         Command::Evidence(command) => client(evidence::run(command)),
-        Command::Suites(command) => client(suites::run(command)),
+        Command::Suite(args) => client(suites::run(args)),
+        Command::Gate(args) => client(gate::run(args)),
     }
+}
+
+async fn migrate(database: DatabaseArgs) -> Result<()> {
+    Control::connect(&database, Clock::system()).await?;
+    output::line("The schema is up to date.")
 }
 
 /// The admin API's OpenAPI description.
 fn api() -> Result<serde_json::Value> {
     Ok(serde_json::to_value(remit_admin::openapi())?)
+}
+
+/// Admin's advice names routes, where someone at a terminal needs commands.
+fn in_commands(advice: &str) -> String {
+    api().map_or_else(|_| advice.into(), |api| Operations::of(&api).reword(advice))
 }
 
 /// Runs a service, which should wind down when SIGINT or SIGTERM cancels its token.

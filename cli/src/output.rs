@@ -3,6 +3,7 @@
 use std::io::{Write, stdout};
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use tabwriter::TabWriter;
@@ -64,10 +65,22 @@ fn visible(text: &str) -> String {
 fn table(rows: &[Value], columns: &[&str]) -> String {
     let columns = if columns.is_empty() { &telling_columns(rows) } else { columns };
     let header: Vec<_> = columns.iter().map(|name| name.to_uppercase()).collect();
-    let cells = |row: &Value| -> Vec<_> {
-        columns.iter().map(|name| cell(name.split('.').fold(row, |at, key| &at[key]))).collect()
-    };
+    let cells = |row: &Value| -> Vec<_> { columns.iter().map(|name| column(row, name)).collect() };
     [header].into_iter().chain(rows.iter().map(cells)).map(|row| row.join("\t") + "\n").collect()
+}
+
+/// Times are shown to the second.
+fn column(row: &Value, name: &str) -> String {
+    let text = cell(field(row, name).unwrap_or(&Value::Null));
+    match text.parse::<Timestamp>() {
+        Ok(time) if name.rsplit(['_', '.']).next() == Some("at") => format!("{time:.0}"),
+        _ => text,
+    }
+}
+
+/// By a dotted path, such as `items.0.id`.
+pub fn field<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
+    value.pointer(&format!("/{}", path.replace('.', "/")))
 }
 
 /// The well-known fields that hold something, or failing those, any that fit in a cell.
@@ -128,5 +141,13 @@ mod tests {
     fn a_table_shows_the_chosen_columns() {
         let rows = [json!({"name": "a", "gate": {"status": "passed"}}), json!({"name": "b"})];
         assert_eq!(table(&rows, &["name", "gate.status"]), "NAME\tGATE.STATUS\na\tpassed\nb\t-\n");
+    }
+
+    #[test]
+    fn only_a_time_loses_its_fraction() {
+        let row =
+            json!({"placed_at": "2030-01-02T03:04:05.678Z", "name": "2030-01-02T03:04:05.678Z"});
+        assert_eq!(column(&row, "placed_at"), "2030-01-02T03:04:05Z");
+        assert_eq!(column(&row, "name"), "2030-01-02T03:04:05.678Z");
     }
 }

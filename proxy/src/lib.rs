@@ -32,5 +32,6 @@ mod upstream;
 mod watched;
 
 pub use args::Args;
+pub use hosts::is_loopback;
 pub use server::run;
 use sidecar::Sidecar;

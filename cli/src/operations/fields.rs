@@ -28,7 +28,7 @@ pub struct Field {
     pub name: String,
     pub place: Place,
     kind: Kind,
-    required: bool,
+    pub required: bool,
     help: String,
 }
 

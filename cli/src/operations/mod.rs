@@ -2,28 +2,28 @@
 
 mod fields;
 mod names;
+mod shortcuts;
 
-use std::{
-    io::{Write, stdout},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
 pub use fields::properties;
 use fields::{Field, Place};
-use names::SHORTCUTS;
 use reqwest::{Method, header::CONTENT_TYPE};
 use serde_json::{Map, Value};
+use shortcuts::SHORTCUTS;
 
 use crate::{
-    client::{Connection, segment},
+    client::{Connection, print_body, segment},
     document,
-    output::cell,
+    output::{self, Output, cell, line},
 };
 
 /// The id of the flag that gives a whole body.
 const FILE: &str = "body-file";
+/// The id of the flag that picks one field of the reply.
+const FIELD: &str = "reply-field";
 
 pub struct Operations(Vec<Operation>);
 
@@ -38,6 +38,8 @@ pub struct Operation {
     fields: Vec<Field>,
     /// What the body holds before flags are added, if there is a body.
     body: Option<Map<String, Value>>,
+    /// What a person is told, instead of the whole reply.
+    report: Option<fn(&Value) -> String>,
 }
 
 impl Operations {
@@ -69,10 +71,11 @@ impl Operations {
                     path: path.clone(),
                     fields,
                     body: spec.get("requestBody").map(|_| Map::new()),
+                    report: None,
                 });
             }
         }
-        for (name, about, route, (field, value)) in SHORTCUTS {
+        for shortcuts::Shortcut { name, about, route, fills: (field, value), report } in SHORTCUTS {
             let found =
                 all.iter().find(|one| one.method == Method::POST && one.path.ends_with(route));
             let Some(mut shortcut) = found.cloned() else { continue };
@@ -83,10 +86,20 @@ impl Operations {
                 verb: name.into(),
                 about: about.into(),
                 body,
+                report: Some(report),
                 ..shortcut
             });
         }
         Self(all)
+    }
+
+    /// Turns the routes that admin's advice names into their commands.
+    pub fn reword(&self, advice: &str) -> String {
+        // The longest first, since one route can begin with another.
+        let routes = self.0.iter().rev().filter(|one| one.group.is_some());
+        routes.fold(advice.into(), |advice, one| {
+            advice.replace(&one.route(), &format!("`{}`", one.words()))
+        })
     }
 
     /// Adds the operations to the written commands. One that has a written command is left to it.
@@ -130,6 +143,15 @@ impl Operations {
 }
 
 impl Operation {
+    fn route(&self) -> String {
+        format!("{} {}", self.method, self.path)
+    }
+
+    fn words(&self) -> String {
+        let words = ["remit"].into_iter().chain(self.group.as_deref()).chain([&*self.verb]);
+        words.collect::<Vec<_>>().join(" ")
+    }
+
     fn command(&self) -> Command {
         let file = Arg::new(FILE)
             .long("file")
@@ -137,10 +159,15 @@ impl Operation {
             .value_name("FILE")
             .value_parser(value_parser!(PathBuf))
             .help("Read the fields from a YAML or JSON file, or `-` for standard input");
+        let field = Arg::new(FIELD)
+            .long("field")
+            .value_name("PATH")
+            .help("Print only this field of the reply, such as `token` or `items.0.id`");
         let command = Command::new(&self.verb)
             .args(self.fields.iter().map(|field| field.flag(FILE)))
-            .args(self.body.as_ref().map(|_| file));
-        let route = format!("Calls {} {}", self.method, self.path);
+            .args(self.body.as_ref().map(|_| file))
+            .arg(field);
+        let route = format!("Calls {}", self.route());
         Connection::augment_args(command).about(&self.about).long_about(None).after_help(route)
     }
 
@@ -171,19 +198,39 @@ impl Operation {
         if let Some(body) = &body {
             request = request.json(body);
         }
-        let mut reply = client.send(request).await?;
+        let reply = client.send(request).await?;
         if reply.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "application/json") {
-            while let Some(bytes) = reply.chunk().await? {
-                stdout().write_all(&bytes)?;
-            }
-            return Ok(());
+            return print_body(reply).await;
         }
-        let value: Value = reply.json().await.context("unexpected reply")?;
-        connection.output.print(&value, &[])?;
-        if !connection.output.json && !value["next"].is_null() && value["items"].is_array() {
-            eprintln!("There are more: add --after {}", cell(&value["next"]));
+        let reply = reply.json().await.context("unexpected reply")?;
+        match matches.get_one::<String>(FIELD) {
+            Some(path) => print_field(&reply, path, connection.output),
+            None => self.print(&reply, connection.output),
+        }
+    }
+
+    fn print(&self, reply: &Value, output: Output) -> Result<()> {
+        match self.report {
+            Some(report) if !output.json => line(report(reply))?,
+            _ => output.print(reply, names::columns(&self.path))?,
+        }
+        if !output.json && !reply["next"].is_null() && reply["items"].is_array() {
+            eprintln!("There are more: add --after {}", cell(&reply["next"]));
         }
         Ok(())
+    }
+}
+
+fn print_field(reply: &Value, path: &str, output: Output) -> Result<()> {
+    let value = output::field(reply, path).with_context(|| {
+        let fields = reply.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
+        let fields = fields.collect::<Vec<_>>().join(", ");
+        format!("the command succeeded, but its reply has no `{path}`. It has: {fields}")
+    })?;
+    match value {
+        Value::Null => Ok(()),
+        Value::String(_) if !output.json => line(cell(value)),
+        _ => line(value),
     }
 }
 
@@ -211,5 +258,14 @@ mod tests {
         names.dedup();
         assert_eq!(names.len(), count);
         root.debug_assert();
+    }
+
+    #[test]
+    fn advice_names_commands_instead_of_routes() {
+        let advice = "See GET /v1/applications, or POST /v1/applications/{app}/lifecycle.";
+        assert_eq!(
+            Operations::of(&crate::api().unwrap()).reword(advice),
+            "See `remit applications list`, or `remit applications set-lifecycle`."
+        );
     }
 }

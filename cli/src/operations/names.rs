@@ -1,14 +1,7 @@
-//! What a route is called on the command line.
+//! How a route appears on the command line.
 
 use clap::Command;
 use reqwest::Method;
-
-/// A top-level name, its help, the end of its route, and the field that it fills in.
-pub const SHORTCUTS: [(&str, &str, &str, (&str, &str)); 3] = [
-    ("approve", "Approve a change request", "/decide", ("decision", "approve")),
-    ("reject", "Reject a change request", "/decide", ("decision", "reject")),
-    ("suspend", "Stop an application's calls now", "{app}/status", ("status", "suspended")),
-];
 
 /// The role of `remit dev` for a route that holds these words. The rest go to `admin`.
 const ROLES: [(&str, &str); 11] = [
@@ -25,11 +18,22 @@ const ROLES: [(&str, &str); 11] = [
     ("/applications", "developer"),
 ];
 
+/// For the lists that the usual columns would misrepresent, by the end of their route.
+const COLUMNS: [(&str, &[&str]); 3] = [
+    ("/audit", &["sequence", "at", "actor", "action", "subject", "outcome", "reason"]),
+    ("/holds", &["target", "environment", "reason", "placed_by", "placed_at", "lifted.at", "id"]),
+    ("/revisions", &["number", "author", "created_at", "edits_manifest", "diff.widens"]),
+];
+
 /// Plurals that mean little without their parent, so they are its verbs.
 const PARTS: [&str; 2] = ["cases", "changes"];
 
 pub fn role(path: &str) -> &'static str {
     ROLES.iter().find(|(words, _)| path.contains(words)).map_or("admin", |(_, role)| role)
+}
+
+pub fn columns(path: &str) -> &'static [&'static str] {
+    COLUMNS.iter().find(|(end, _)| path.ends_with(end)).map_or(&[], |(_, columns)| columns)
 }
 
 /// A group, which is the route's last collection, and a verb: its last word, or else its method's.

@@ -1,28 +1,24 @@
 //! `remit deploy`: makes admin's draft match the file, submits it, and follows the review.
 //! Running it again picks up where it left off.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Method;
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::{
-    application_path, diff, environment,
+    Environment, application_path, diff,
     file::{Location, RemitFile, upstream_path},
     list, released,
 };
 use crate::{
     Exit,
-    client::{Client, Connection, Problem, requirement},
+    client::{Client, Connection, Problem, unmet},
+    gate, in_commands,
     output::{cell, line},
 };
-
-const FAILED: u8 = 3;
-const AWAITING_APPROVAL: u8 = 4;
-const POLL: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args)]
 #[command(
@@ -32,9 +28,8 @@ const POLL: Duration = Duration::from_millis(300);
 pub struct Args {
     #[command(flatten)]
     location: Location,
-    /// [default: the application's first]
-    #[arg(long, short, alias = "env", env = "REMIT_ENVIRONMENT")]
-    environment: Option<String>,
+    #[command(flatten)]
+    environment: Environment,
     /// What to call the release [default: a hash of the manifest]
     #[arg(long, env = "REMIT_RELEASE_VERSION")]
     version: Option<String>,
@@ -70,7 +65,7 @@ pub async fn run(args: Args) -> Result<()> {
     );
     save_upstreams(&args, &file).await?;
     let application = save_application(&client, &file, &args.reason).await?;
-    let environment = environment(args.environment.as_deref(), &application["environments"]);
+    let environment = args.environment.among(&application["environments"]);
     if args.replace {
         withdraw_others(&client, &application, &environment, &version).await?;
     }
@@ -99,14 +94,14 @@ pub async fn run(args: Args) -> Result<()> {
             diff::print(&serde_json::from_value(request["diff"].clone())?)?;
         }
     }
-    if args.wait {
-        let settled =
-            timeout(Duration::from_secs(args.timeout), follow_gate(&client, &request_path));
-        request = settled.await.context("the gate is still running; is a worker up?")??;
+    let gate = request["gate"]["id"].as_str().map(String::from);
+    if let Some(gate) = gate.as_ref().filter(|_| args.wait) {
+        let settled = timeout(Duration::from_secs(args.timeout), gate::settled(&client, gate));
+        settled.await.context("the gate is still running; is a worker up?")??;
+        request = client.get(&request_path).await?;
     }
     if let Some(file) = &args.junit {
-        let report = junit(&client, &request["gate"]).await?;
-        fs::write(file, report).with_context(|| format!("cannot write {}", file.display()))?;
+        gate::write_junit(&client, gate.as_deref(), file).await?;
     }
     if request["state"] == "approved" {
         let activate = format!("{path}/deployments/{}/activate", cell(&request["deployment_id"]));
@@ -114,13 +109,13 @@ pub async fn run(args: Args) -> Result<()> {
         request = client.get(&request_path).await?;
     }
 
-    let (code, report) = outcome(&request);
+    let (exit, report) = outcome(&request);
     if json {
         args.connection.output.print(&request, &[])?
     } else {
-        line(report)?
+        line(in_commands(&report))?
     }
-    if args.wait && code != 0 { Err(Exit(code).into()) } else { Ok(()) }
+    exit.filter(|_| args.wait).map_or(Ok(()), |exit| Err(exit.into()))
 }
 
 async fn save_upstreams(args: &Args, file: &RemitFile) -> Result<()> {
@@ -179,56 +174,29 @@ async fn withdraw_others(
     Ok(())
 }
 
-/// The change request, once its gate has settled. The bar shows only on a terminal.
-async fn follow_gate(client: &Client, path: &str) -> Result<Value> {
-    let style = ProgressStyle::with_template("gate {bar:30} {pos}/{len} {elapsed}")?;
-    let bar = ProgressBar::new(0).with_style(style);
-    loop {
-        let request: Value = client.get(path).await?;
-        if request["state"] != "pending" || request["gate"]["status"] != "pending" {
-            bar.finish_and_clear();
-            return Ok(request);
-        }
-        let count = |name| request["gate"]["progress"][name].as_u64().unwrap_or_default();
-        bar.set_length(count("total"));
-        bar.set_position(count("done"));
-        sleep(POLL).await;
-    }
-}
-
-async fn junit(client: &Client, gate: &Value) -> Result<String> {
-    let Some(id) = gate["id"].as_str() else { return Ok("<testsuites tests=\"0\"/>\n".into()) };
-    let report = client.send(client.request(Method::GET, &format!("/v1/gates/{id}/junit"))).await?;
-    Ok(report.text().await?)
-}
-
-/// The exit code, and what to tell a person.
-fn outcome(request: &Value) -> (u8, String) {
+/// How to exit unless all is well, and what to tell a person.
+fn outcome(request: &Value) -> (Option<Exit>, String) {
     let (id, gate) = (cell(&request["id"]), &request["gate"]);
-    let bullets =
-        |lines: Vec<String>| lines.iter().map(|one| format!("\n  - {one}")).collect::<String>();
     match (request["state"].as_str(), gate["status"].as_str()) {
-        (Some("published"), _) => (0, "It is the active release.".into()),
-        (Some("pending"), Some("pending")) => (0, "Its gate is running; --wait follows it.".into()),
+        (Some("published"), _) => (None, "It is the active release.".into()),
+        (Some("pending"), Some("pending")) => {
+            (None, "Its gate is running; --wait follows it.".into())
+        }
         (Some("pending"), Some("failed")) if request["gate_override"].is_null() => {
             let failure =
-                |one: &Value| format!("{} ({})", cell(&one["message"]), cell(&one["code"]));
-            let failures = bullets(list(&gate["failures"]).iter().map(failure).collect());
-            (
-                FAILED,
-                format!("Its gate failed:{failures}\nSee: remit gates cases {}", cell(&gate["id"])),
-            )
+                |one: &Value| format!("\n  - {} ({})", cell(&one["message"]), cell(&one["code"]));
+            let failures: String = list(&gate["failures"]).iter().map(failure).collect();
+            (Some(Exit::NO), format!("Its gate failed:{failures}\nSee: remit gate compare {id}"))
         }
-        (Some("pending"), _) => {
-            let unmet = list(&request["checklist"]).iter().filter(|one| one["satisfied"] == false);
-            let unmet = bullets(unmet.map(requirement).collect());
-            (
-                AWAITING_APPROVAL,
-                format!("It awaits approval:{unmet}\nA reviewer can run: remit approve {id}"),
-            )
-        }
+        (Some("pending"), _) => (
+            Some(Exit::AWAITING_APPROVAL),
+            format!(
+                "It awaits approval:{}\nA reviewer can run: remit approve {id}",
+                unmet(request)
+            ),
+        ),
         _ => (
-            FAILED,
+            Some(Exit::NO),
             format!("It was {}: {}", cell(&request["state"]), cell(&request["closed"]["reason"])),
         ),
     }

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    application_path, environment,
+    Environment, application_path,
     file::{Location, RemitFile},
     live, released,
 };
@@ -28,9 +28,8 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     location: Location,
-    /// [default: the application's first]
-    #[arg(long, short, alias = "env", env = "REMIT_ENVIRONMENT")]
-    environment: Option<String>,
+    #[command(flatten)]
+    environment: Environment,
     /// Exit with 3 if anything would change
     #[arg(long, env = "REMIT_EXIT_CODE")]
     exit_code: bool,
@@ -46,7 +45,7 @@ pub async fn run(args: Args) -> Result<()> {
         .await?
         .unwrap_or(json!({"environments": Record::default().environments}));
     let environments = file.record.get("environments").unwrap_or(&stored["environments"]);
-    let environment = environment(args.environment.as_deref(), environments);
+    let environment = args.environment.among(environments);
     let active = match live(&stored).find(|one| one["environment"] == environment) {
         Some(one) => {
             released(&client, &file.name, one["version"].as_str().unwrap_or_default()).await?
@@ -79,7 +78,7 @@ pub async fn run(args: Args) -> Result<()> {
         line(format_args!("{} in {environment}", file.name))?;
         print(&diff)?;
     }
-    if args.exit_code && !diff.changes.is_empty() { Err(Exit(3).into()) } else { Ok(()) }
+    if args.exit_code && !diff.changes.is_empty() { Err(Exit::NO.into()) } else { Ok(()) }
 }
 
 /// Widenings come first.

@@ -2,7 +2,7 @@
 
 use std::{env, fs, io::Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use remit_control::input;
 use remit_policy::upstream::Protocol;
 use serde_json::{Value, json};
@@ -61,6 +61,8 @@ impl Provider {
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    let path = &args.location.file;
+    ensure!(!path.exists(), "{} exists; edit it, and `remit deploy` submits it", path.display());
     let name = args.name.clone().map_or_else(folder_name, Ok)?;
     input::name("name", &name, "._-")?;
     let (protocol, url, family) = args.provider.defaults();
@@ -103,7 +105,6 @@ pub async fn run(args: Args) -> Result<()> {
         upstreams = upstreams,
     );
 
-    let path = &args.location.file;
     let created = fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
     created.with_context(|| format!("cannot create {}", path.display()))?;
     fs::write(path.with_file_name(SCHEMA_FILE), format!("{:#}\n", schema::of(&crate::api()?)))?;
@@ -114,7 +115,9 @@ pub async fn run(args: Args) -> Result<()> {
     line(format_args!("Wrote {}, at tier {tier}. Check its grants, then:\n", path.display()))?;
     if let Some(secret) = secret {
         let sidecar = if alone { "remit dev" } else { "remit proxy ..." };
-        line(format_args!("  REMIT_SECRET_{secret}=<the provider's key> {sidecar}"))?;
+        line(format_args!(
+            "  REMIT_SECRET_{secret}=<the provider's key> {sidecar}   # unless it runs with that already"
+        ))?;
     }
     line(format_args!(
         "  remit deploy --wait\n  remit run -- <your agent's command>\n\n\

@@ -23,7 +23,7 @@ use tokio::{
 };
 
 use super::{
-    Sidecar, application_path, base_url, environment,
+    Environment, Sidecar, application_path, base_url,
     file::{Location, RemitFile},
     live, upstreams, with_key,
 };
@@ -36,9 +36,8 @@ pub struct Args {
     application: Option<String>,
     #[command(flatten)]
     location: Location,
-    /// [default: the application's first]
-    #[arg(long, short, alias = "env", env = "REMIT_ENVIRONMENT")]
-    environment: Option<String>,
+    #[command(flatten)]
+    environment: Environment,
     /// The key's longest life. It is revoked as soon as the agent exits
     #[arg(long, env = "REMIT_TTL", default_value = "8h")]
     ttl: SignedDuration,
@@ -74,7 +73,7 @@ pub async fn run(args: Args) -> Result<()> {
     let application = client.find(&application_path(&name)).await?;
     let application = application
         .with_context(|| format!("{name} is not registered; `remit deploy` does that"))?;
-    let environment = environment(args.environment.as_deref(), &application["environments"]);
+    let environment = args.environment.among(&application["environments"]);
     let deployment = live(&application).find(|one| one["environment"] == environment);
     let deployment = deployment
         .with_context(|| format!("{name} is not live in {environment}; see `remit deploy`"))?;

@@ -60,17 +60,25 @@ impl Sidecar {
     }
 }
 
+#[derive(clap::Args)]
+struct Environment {
+    /// The environment [default: the application's first]
+    #[arg(long, short, alias = "env", env = "REMIT_ENVIRONMENT")]
+    environment: Option<String>,
+}
+
+impl Environment {
+    fn among(&self, environments: &Value) -> String {
+        self.environment.clone().unwrap_or_else(|| cell(&environments[0]))
+    }
+}
+
 fn application_path(name: &str) -> String {
     format!("/v1/applications/{}", segment(name))
 }
 
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// The environment that was asked for, or else the first.
-fn environment(asked: Option<&str>, environments: &Value) -> String {
-    asked.map_or_else(|| cell(&environments[0]), String::from)
 }
 
 /// An application's deployments that are in force, under a hold or not.

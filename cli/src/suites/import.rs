@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{csv, evals, promptfoo, reading::Reading};
 use crate::{
-    client::{Connection, Problem, segment},
+    client::{Connection, segment},
     output::{cell, line},
 };
 
@@ -23,8 +23,9 @@ pub struct Args {
     app: String,
     /// The suite to create, or whose cases to replace
     name: String,
+    /// The tests
     file: PathBuf,
-    /// [default: by the file's extension]
+    /// The file's format [default: by its extension]
     #[arg(long)]
     format: Option<Format>,
     /// The user's message, with a {{placeholder}} for each variable [default: the file's one prompt, or its one variable]
@@ -77,12 +78,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     }
     let client = connection.client_as("developer")?;
     let path = format!("/v1/applications/{}/suites/{}", segment(&args.app), segment(&args.name));
-    let before = match client.get::<SuiteInput>(&path).await {
-        Ok(saved) => saved.suite,
-        Err(error) => match error.downcast_ref::<Problem>() {
-            Some(problem) if problem.body["code"] == "suite_not_found" => Suite::default(),
-            _ => return Err(error),
-        },
+    let before = match client.find(&path).await? {
+        Some(saved) => serde_json::from_value::<SuiteInput>(saved)?.suite,
+        None => Suite::default(),
     };
     let suite = suite(&args, reading, before)?;
     let mut body = json!(suite);

@@ -1,4 +1,4 @@
-//! Commands for the suites that gates run.
+//! `remit suite`, which reads other tools' test files.
 
 mod assertions;
 mod csv;
@@ -6,44 +6,28 @@ mod evals;
 mod import;
 mod promptfoo;
 mod reading;
-mod report;
+mod yaml;
 
 use anyhow::Result;
 
 use crate::client::Connection;
 
-/// Each variant is a top-level command.
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Bring in the test cases that gates run
-    Suite {
-        #[command(subcommand)]
-        command: SuiteCommand,
-        #[command(flatten)]
-        connection: Connection,
-    },
-    /// Follow a gate
-    Gate {
-        #[command(subcommand)]
-        command: report::Command,
-        #[command(flatten)]
-        connection: Connection,
-    },
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 #[derive(clap::Subcommand)]
-pub enum SuiteCommand {
+enum Command {
     /// Save a promptfoo CSV or YAML file, or an OpenAI evals JSONL file, as a suite
     Import(Box<import::Args>),
 }
 
-pub async fn run(command: Command) -> Result<()> {
-    match command {
-        Command::Suite { command: SuiteCommand::Import(args), connection } => {
-            import::run(*args, &connection).await
-        }
-        Command::Gate { command, connection } => report::run(command, &connection).await,
-    }
+pub async fn run(Args { command: Command::Import(args), connection }: Args) -> Result<()> {
+    import::run(*args, &connection).await
 }
 
 #[cfg(test)]

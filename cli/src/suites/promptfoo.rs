@@ -8,7 +8,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
 
-use super::{assertions, reading::Reading};
+use super::{assertions, reading::Reading, yaml};
 
 /// Where a test has several variables and there is no prompt, one of these is the input.
 const INPUT_NAMES: &[&str] = &["input", "question", "query", "prompt", "message", "q"];
@@ -123,7 +123,7 @@ struct Written {
 }
 
 pub fn read(text: &str, prompt: Option<&str>) -> Result<Reading> {
-    let document: Value = parse(text)?;
+    let document: Value = yaml::parse(text)?;
     let tests = document.get("tests").unwrap_or(&document);
     let Some(tests) = tests.as_array().filter(|tests| !tests.iter().any(Value::is_string)) else {
         bail!(
@@ -134,29 +134,56 @@ pub fn read(text: &str, prompt: Option<&str>) -> Result<Reading> {
         bail!("Remit cannot read `scenarios`; write them out as `tests`");
     }
     let lines = match document {
-        Value::Array(_) => Config { tests: parse(text)?, default_test: None },
-        _ => parse(text)?,
+        Value::Array(_) => Config { tests: yaml::parse(text)?, default_test: None },
+        _ => yaml::parse(text)?,
     };
     let own = prompt.is_none().then(|| own_prompt(&document["prompts"])).transpose()?.flatten();
+    let spelt = yaml::spelt(text, &document)?;
     let mut reading = Reading::default();
     let mut defaults = Test::default();
     if let Some(written) = &lines.default_test {
-        defaults = test(&mut reading, defaults, written, &document["defaultTest"]);
+        defaults = test(
+            &mut reading,
+            defaults,
+            written,
+            &respelt(&document["defaultTest"], &spelt["defaultTest"]),
+        );
     }
-    for (written, fields) in lines.tests.iter().zip(tests) {
-        test(&mut reading, defaults.clone(), written, fields).add_to(&mut reading, prompt.or(own));
+    let spelt = spelt.get("tests").unwrap_or(&spelt);
+    for (at, (written, fields)) in lines.tests.iter().zip(tests).enumerate() {
+        test(&mut reading, defaults.clone(), written, &respelt(fields, &spelt[at]))
+            .add_to(&mut reading, prompt.or(own));
     }
     reading.finish()
 }
 
-fn parse<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
-    // As in promptfoo, `no` is a word. A large suite has more nodes than the default budget.
-    let options = serde_saphyr::options! {
-        strict_booleans: true,
-        leading_zero_numbers_as_strings: true,
-        budget: serde_saphyr::budget! { max_nodes: 4_000_000, max_events: 8_000_000, enforce_alias_anchor_ratio: false },
+/// A test in which each number that stands for text is as it was written, so `1.10` stays `1.10`.
+fn respelt(test: &Value, spelt: &Value) -> Value {
+    let keep = |(value, spelt): (&mut Value, &Value)| {
+        if value.is_number() {
+            *value = spelt.clone();
+        }
     };
-    Ok(serde_saphyr::from_str_with_options(text, options)?)
+    let mut test = test.clone();
+    for path in ["", "/vars", "/options"] {
+        let members = test.pointer_mut(path).and_then(Value::as_object_mut).into_iter().flatten();
+        members
+            .filter_map(|(name, value)| Some((value, spelt.pointer(path)?.get(name)?)))
+            .for_each(keep);
+    }
+    let assertions = test.get_mut("assert").and_then(Value::as_array_mut).into_iter().flatten();
+    for (at, assertion) in assertions.enumerate() {
+        let (kind, spelt) = (text(&assertion["type"]), &spelt["assert"][at]["value"]);
+        match assertion.get_mut("value") {
+            // Other lists and objects are JSON, whose numbers are numbers.
+            Some(Value::Array(items)) if kind.contains("contains") => {
+                items.iter_mut().zip(spelt.as_array().into_iter().flatten()).for_each(keep);
+            }
+            Some(value) if !kind.ends_with("numeric") => keep((value, spelt)),
+            _ => {}
+        }
+    }
+    test
 }
 
 fn own_prompt(prompts: &Value) -> Result<Option<&str>> {

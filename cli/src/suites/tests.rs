@@ -93,6 +93,26 @@ tests:
 }
 
 #[test]
+fn yaml_numbers_that_stand_for_text_keep_their_spelling() {
+    let text = "
+defaultTest: {vars: {build: &build 0x1F}}
+tests:
+  - description: 2.0
+    vars: {version: 1.10, limit: !!float 1e3, again: *build}
+    assert:
+      - {type: equals, value: 1.10}
+      - {type: contains-any, value: [2.50, +7, word]}
+      - {type: numeric, value: 1.50}
+      - {type: is-json, value: {minimum: 1.0}}
+";
+    let reading = promptfoo::read(text, Some("{{version}} {{build}} {{again}} {{limit}}")).unwrap();
+    let case = &reading.cases[0];
+    assert_eq!((&*case.id, &*case.input), ("2.0", "1.10 0x1F 0x1F 1e3"));
+    let values: Vec<_> = case.assert.iter().map(|one| &one.value).collect();
+    assert_eq!(json!(values), json!(["1.10", ["2.50", "+7", "word"], 1.5, {"minimum": 1.0}]));
+}
+
+#[test]
 fn yaml_that_cannot_be_used_is_named_by_line() {
     let text = "- vars: {q: a}\n  assert:\n    - {type: contains, value: a}\n    - {type: python, value: x}\n\
                 - vars: {q: b}\n  asserts: []\n\

@@ -36,13 +36,22 @@ async fn an_application_goes_from_registration_to_suspension_by_commands() {
     let early = say(developer, &activate).await.failed();
     assert!(early.contains("(approval_required)"), "{early}");
 
-    say(&remit.reviewer, &format!("approve {}", text(&deployment["approval_id"]))).await.ok();
+    let approve = format!("approve {}", text(&deployment["approval_id"]));
+    assert_eq!(say(&remit.reviewer, &approve).await.ok(), "It is approved.\n");
     say(developer, &activate).await.ok();
-    assert!(say(developer, "keys create helper --name agent").await.ok().contains("remit_key_"));
+    let key = say(developer, "keys create helper --name agent --field api_key").await.ok();
+    assert!(key.starts_with("remit_key_") && key.lines().count() == 1, "{key}");
+    assert!(say(developer, "me get --field nmae").await.failed().contains("no `nmae`"));
     let blocked =
         say(&remit.governance, "applications set-lifecycle helper --to deprecated").await.failed();
     assert!(blocked.contains("\n  - "), "{blocked}");
+    let stopped = say(&remit.operator, "suspend helper --reason Briefly").await.ok();
+    assert!(stopped.contains("0 confirmed, 0 pending"), "{stopped}");
+    say(&remit.operator, stopped.rsplit(": remit ").next().unwrap().trim()).await.ok();
     say(&remit.operator, "suspend helper --reason Enough").await.ok();
+    let holds = say(&remit.auditor, "holds list").await.ok();
+    let lifted: Vec<_> = holds.lines().map(|row| row.split_whitespace().nth(5).unwrap()).collect();
+    assert!(lifted[..2] == ["LIFTED.AT", "-"] && lifted[2].ends_with('Z'), "{holds}");
 
     admin.post("/v1/projects", json!({"name": "other"})).await.ok();
     assert_eq!(say(admin, "applications list --in-project other").await.ok(), "none\n");
@@ -59,7 +68,7 @@ async fn a_name_stays_one_segment_of_the_path() {
     for name in ["billing/keys", "billing?x=1", "billing#"] {
         let error =
             run(&mut remit.cli(&remit.auditor, &["applications", "get", name])).await.failed();
-        assert!(error.contains("application_not_found"), "{error}");
+        assert!(error.contains("`remit applications list`. (application_not_found)"), "{error}");
     }
     run(&mut remit.cli(&remit.auditor, &["applications", "get", ".."])).await.failed();
 }

@@ -1,6 +1,6 @@
 use std::net::TcpListener;
 
-use remit_tests::{Remit, remit, run};
+use remit_tests::{Database, Remit, remit, run};
 use serde_json::Value;
 
 #[tokio::test]
@@ -13,6 +13,15 @@ async fn a_port_in_use_is_one_clear_line() {
 
     assert!(error.contains(&address) && error.contains("in use"), "{error}");
     assert_eq!(error.lines().count(), 1, "{error}");
+}
+
+#[tokio::test]
+async fn migrate_makes_the_schema_and_may_be_repeated() {
+    let database = Database::start();
+    for _ in 0..2 {
+        run(remit(&["migrate"]).env("REMIT_DATABASE_URL", &database.url)).await.ok();
+    }
+    assert!(database.connect().await.query("SELECT FROM projects", &[]).await.unwrap().is_empty());
 }
 
 #[tokio::test]

@@ -1,9 +1,10 @@
 //! Admin, a worker and a sidecar in this process, on a private PostgreSQL.
 
+mod tokens;
+
 use std::{
-    collections::BTreeMap,
     ffi::OsStr,
-    fs::{self, DirBuilder, File},
+    fs::{DirBuilder, File},
     net::{SocketAddr, TcpListener},
     os::unix::fs::DirBuilderExt,
     path::Path,
@@ -18,26 +19,16 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use remit_control::{
-    Actor, Clock, Control, Error, Role,
-    principals::{self, NewPrincipal, NewToken},
-    projects,
-    secret::Secret,
-    sidecar_tokens::{self, NewSidecarToken},
-};
+use remit_control::{Clock, principals, secret::Secret};
 use remit_postgres::Postgres;
-use serde::{Deserialize, Serialize};
-use strum::VariantArray;
+use tokens::Tokens;
 use tokio::{
     sync::oneshot,
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Session,
-    session::{read_json, write_private},
-};
+use super::Session;
 use crate::client::http_client;
 
 /// How long each part may take to finish its work when told to stop.
@@ -189,52 +180,5 @@ async fn sidecar_ready(url: &str) -> Result<()> {
 async fn exit_of(postgres: &mut Postgres) {
     while postgres.is_running() {
         sleep(Duration::from_secs(1)).await;
-    }
-}
-
-/// Kept apart from `dev.json`, whose presence means that Remit is running.
-#[derive(Default, Serialize, Deserialize)]
-struct Tokens {
-    sidecar: String,
-    roles: BTreeMap<String, String>,
-}
-
-impl Tokens {
-    /// The tokens of the last run, with new ones for any that are missing or revoked.
-    async fn restore(dir: &Path, control: &Control, first_token: Secret) -> Result<Self> {
-        let path = dir.join("tokens.json");
-        let mut tokens: Self = if fs::exists(&path)? { read_json(&path)? } else { Self::default() };
-        tokens.roles.entry(Role::Admin.to_string()).or_insert(first_token.expose().into());
-        // Remit itself issues them: a token that admin issued could not approve admin's changes.
-        let system = Actor::system(projects::all(control).await?[0].id);
-        for &role in Role::VARIANTS {
-            let name = role.to_string();
-            let token = tokens.roles.entry(name.clone()).or_default();
-            if !denied(principals::authenticate(control, &token.clone().into()).await)? {
-                continue;
-            }
-            let issued = if denied(principals::get(control, &system, &name).await)? {
-                principals::create(control, &system, NewPrincipal::person(name, vec![role]))
-                    .await?
-                    .token
-            } else {
-                principals::issue_token(control, &system, &name, NewToken::default()).await?.token
-            };
-            *token = issued.expose().into();
-        }
-        if denied(sidecar_tokens::authenticate(control, &tokens.sidecar.clone().into()).await)? {
-            let new = NewSidecarToken { name: "dev".into(), ..Default::default() };
-            tokens.sidecar =
-                sidecar_tokens::issue(control, &system, new).await?.token.expose().into();
-        }
-        write_private(&path, &tokens)?;
-        Ok(tokens)
-    }
-}
-
-fn denied<T>(result: Result<T, Error>) -> Result<bool, Error> {
-    match result {
-        Err(Error::Denied(_)) => Ok(true),
-        other => other.map(|_| false),
     }
 }

@@ -1,30 +1,44 @@
-//! `remit gate`
+//! `remit gate`: waits for a verdict, and shows what led to it.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use anyhow::{Context, Result, ensure};
-use remit_control::{Page, gates::Gate};
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+use remit_control::gates::Gate;
 use remit_policy::evaluation::GateStatus;
 use reqwest::Method;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
-    client::{Client, Connection, Problem},
+    Exit,
+    client::{Client, Connection},
     output::{Output, cell, line},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_REPLY_CHARS: usize = 60;
 
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+}
+
 #[derive(clap::Subcommand)]
-pub enum Command {
-    /// Wait for the verdict. Fails unless the gate passes
+enum Command {
+    /// Wait for the verdict. Exits with 3 unless the gate passes
     Wait {
         /// The gate's id, or its change request's
         id: Uuid,
         /// Write the result here as JUnit XML
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, env = "REMIT_JUNIT", value_name = "FILE")]
         junit: Option<PathBuf>,
     },
     /// Show both releases' replies side by side. --json has them whole
@@ -37,42 +51,53 @@ pub enum Command {
     },
 }
 
-pub async fn run(command: Command, connection: &Connection) -> Result<()> {
+pub async fn run(Args { command, connection }: Args) -> Result<()> {
     let (client, output) = (connection.client_as("developer")?, connection.output);
+    let (Command::Wait { id, .. } | Command::Compare { id, .. }) = command;
+    let id = match client.find(&format!("/v1/change-requests/{id}")).await? {
+        Some(request) => {
+            request["gate"]["id"].as_str().context("this change request has no gate")?.into()
+        }
+        None => id.to_string(),
+    };
     match command {
-        Command::Wait { id, junit } => {
-            wait(&client, output, &path(&client, id).await?, junit).await
-        }
-        Command::Compare { id, all } => {
-            compare(&client, output, &path(&client, id).await?, all).await
-        }
+        Command::Wait { junit, .. } => wait(&client, output, &id, junit).await,
+        Command::Compare { all, .. } => compare(&client, output, &id, all).await,
     }
 }
 
-async fn path(client: &Client, id: Uuid) -> Result<String> {
-    let gate = match client.get::<Value>(&format!("/v1/change-requests/{id}")).await {
-        Ok(request) => {
-            request["gate"]["id"].as_str().context("this change request has no gate")?.into()
+/// The gate, once it has settled. The bar shows only on a terminal.
+pub async fn settled(client: &Client, id: &str) -> Result<Gate> {
+    let style = ProgressStyle::with_template("gate {bar:30} {pos}/{len} {elapsed}")?;
+    let bar = ProgressBar::new(0).with_style(style);
+    loop {
+        let gate: Gate = client.get(&format!("/v1/gates/{id}")).await?;
+        if gate.status != GateStatus::Pending {
+            bar.finish_and_clear();
+            return Ok(gate);
         }
-        Err(error) if error.downcast_ref::<Problem>().is_some_and(|one| one.status == 404) => {
-            id.to_string()
-        }
-        Err(error) => return Err(error),
-    };
-    Ok(format!("/v1/gates/{gate}"))
+        bar.set_length(gate.outcome.progress.total as u64);
+        bar.set_position(gate.outcome.progress.done as u64);
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
 }
 
-async fn wait(client: &Client, output: Output, path: &str, junit: Option<PathBuf>) -> Result<()> {
-    let gate = loop {
-        let gate: Gate = client.get(path).await?;
-        if gate.status != GateStatus::Pending {
-            break gate;
+/// With no gate the report is empty, since a CI job expects the file either way.
+pub async fn write_junit(client: &Client, id: Option<&str>, file: &Path) -> Result<()> {
+    let report = match id {
+        Some(id) => {
+            let request = client.request(Method::GET, &format!("/v1/gates/{id}/junit"));
+            client.send(request).await?.text().await?
         }
-        tokio::time::sleep(POLL_INTERVAL).await;
+        None => "<testsuites tests=\"0\"/>\n".into(),
     };
+    fs::write(file, report).with_context(|| format!("cannot write {}", file.display()))
+}
+
+async fn wait(client: &Client, output: Output, id: &str, junit: Option<PathBuf>) -> Result<()> {
+    let gate = settled(client, id).await?;
     if let Some(file) = junit {
-        let xml = client.send(client.request(Method::GET, &format!("{path}/junit"))).await?;
-        std::fs::write(&file, xml.bytes().await?).with_context(|| file.display().to_string())?;
+        write_junit(client, Some(id), &file).await?;
     }
     if output.json {
         output.print(&gate, &[])?;
@@ -91,24 +116,14 @@ async fn wait(client: &Client, output: Output, path: &str, junit: Option<PathBuf
             let (suite, message) = (cell(&json!(failure.suite)), cell(&json!(failure.message)));
             line(format!("{suite}: {message} ({})", failure.code))?;
         }
+        line(format!("The gate's status is {}.", gate.status))?;
     }
-    ensure!(gate.status == GateStatus::Passed, "the gate's status is {}", gate.status);
-    Ok(())
+    if gate.status == GateStatus::Passed { Ok(()) } else { Err(Exit::NO.into()) }
 }
 
-async fn compare(client: &Client, output: Output, path: &str, all: bool) -> Result<()> {
-    let (mut cases, mut after) = (Vec::new(), None);
-    loop {
-        let request = client.request(Method::GET, &format!("{path}/cases?limit=1000"));
-        let request =
-            request.query(&[("passed", (!all).then(|| "false".into())), ("after", after)]);
-        let page: Page<Value> = client.json(request).await?;
-        cases.extend(page.items);
-        after = page.next;
-        if after.is_none() {
-            break;
-        }
-    }
+async fn compare(client: &Client, output: Output, id: &str, all: bool) -> Result<()> {
+    let filter = if all { "" } else { "&passed=false" };
+    let mut cases = client.all(&format!("/v1/gates/{id}/cases?limit=1000{filter}")).await?;
     if !output.json {
         for case in &mut cases {
             for side in ["baseline", "candidate"] {
