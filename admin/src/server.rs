@@ -1,27 +1,22 @@
 //! Starting and stopping the service.
 
 use std::{
-    fs::OpenOptions,
-    io::Write as _,
-    net::SocketAddr,
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
+    fs::OpenOptions, io::Write as _, net::SocketAddr, os::unix::fs::OpenOptionsExt, path::PathBuf,
+    sync::Arc, time::Duration,
 };
 
 use anyhow::{Context, ensure};
 use axum::{Router, serve::Listener};
+use hyper::server::conn::http1;
 use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::conn::auto,
+    rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
 use remit_control::{Clock, Control, DatabaseArgs, principals, projects, secret::Secret};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use remit_host::tls::ServerCertificate;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
+    net::{TcpListener, TcpSocket},
     time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
@@ -31,6 +26,8 @@ use crate::{App, evidence, link};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// Room for a whole fleet to return at once.
+const BACKLOG: u32 = 4096;
 const MIN_TOKEN_CHARS: usize = 24;
 
 #[derive(Clone, clap::Parser)]
@@ -40,7 +37,7 @@ pub struct Args {
     /// The address to listen on.
     #[arg(long, env = "REMIT_LISTEN", default_value = "127.0.0.1:7400")]
     pub listen: SocketAddr,
-    /// Serve HTTPS with this PEM certificate chain.
+    /// Serve HTTPS with this PEM certificate chain, which can be rotated without a restart.
     #[arg(long, env = "REMIT_TLS_CERT", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,
     /// The PEM private key of the certificate.
@@ -75,11 +72,10 @@ pub struct Server {
 impl Server {
     /// Binds, migrates and bootstraps. Requests wait until [`Self::serve`] runs.
     pub async fn bind(args: &Args, clock: Clock) -> anyhow::Result<Self> {
-        let tls =
-            args.tls_cert.as_deref().zip(args.tls_key.as_deref()).map(acceptor).transpose()?;
-        let listener = TcpListener::bind(args.listen)
-            .await
-            .with_context(|| format!("could not listen on {}", args.listen))?;
+        remit_host::allow_most_open_files();
+        let tls = args.tls_cert.clone().zip(args.tls_key.clone()).map(acceptor).transpose()?;
+        let listener =
+            listen(args.listen).with_context(|| format!("could not listen on {}", args.listen))?;
         let control = Control::connect(&args.database, clock).await?;
         bootstrap(&control, args).await?;
         let evidence = evidence::State::new(&args.evidence)?;
@@ -113,15 +109,23 @@ impl Server {
     }
 }
 
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
     shutdown: CancellationToken,
 ) {
-    let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new());
-    let connection =
-        http.serve_connection_with_upgrades(TokioIo::new(stream), TowerToHyperService::new(router));
+    // The timer ends a connection that has not sent a request's headers in 30 s.
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .with_upgrades();
     let mut connection = std::pin::pin!(connection);
     if shutdown.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
@@ -129,21 +133,8 @@ async fn converse(
     }
 }
 
-#[expect(deprecated, reason = "pingora allows no provider but ring")]
-fn acceptor((cert, key): (&Path, &Path)) -> anyhow::Result<TlsAcceptor> {
-    let unreadable = |path: &Path| format!("could not read {} as PEM", path.display());
-    let chain = CertificateDer::pem_file_iter(cert)
-        .and_then(Iterator::collect)
-        .with_context(|| unreadable(cert))?;
-    let key = PrivateKeyDer::from_pem_file(key).with_context(|| unreadable(key))?;
-    let config = rustls::ServerConfig::builder_with_provider(Arc::new(
-        rustls::crypto::ring::default_provider(),
-    ))
-    .with_safe_default_protocol_versions()?
-    .with_no_client_auth()
-    .with_single_cert(chain, key)
-    .context("the TLS certificate and key do not work together")?;
-    Ok(Arc::new(config).into())
+fn acceptor((cert, key): (PathBuf, PathBuf)) -> anyhow::Result<TlsAcceptor> {
+    Ok(Arc::new(ServerCertificate::open(cert, key)?.into_config()?).into())
 }
 
 async fn bootstrap(control: &Control, args: &Args) -> anyhow::Result<()> {

@@ -17,6 +17,9 @@ CREATE TABLE sidecars (
     -- It kept a write waiting, and delays no other until it has caught up.
     lagging      boolean NOT NULL DEFAULT false,
     seen_at      timestamptz NOT NULL,
+    -- The chain of its newest process. Its calls from before `shipped_at` are all in the ledger.
+    chain_id     uuid NOT NULL,
+    shipped_at   timestamptz NOT NULL DEFAULT '-infinity',
     -- It refuses every call after this. Moved on before each heartbeat is sent.
     stale_at     timestamptz NOT NULL,
     PRIMARY KEY (project_id, id)
@@ -32,6 +35,13 @@ CREATE TABLE listing_requests (
     FOREIGN KEY (project_id, sidecar_id) REFERENCES sidecars ON DELETE CASCADE
 );
 
+-- The digests of what sidecars have said of a restore, so that each is acted on once.
+CREATE TABLE testimonies (
+    project_id uuid NOT NULL REFERENCES projects,
+    digest     bytea NOT NULL,
+    PRIMARY KEY (project_id, digest)
+);
+
 CREATE TABLE ledger_chains (
     project_id   uuid NOT NULL REFERENCES projects,
     id           uuid NOT NULL,
@@ -41,6 +51,8 @@ CREATE TABLE ledger_chains (
     -- The last batch that retention removed, which the first that is left must follow.
     pruned_batch bigint NOT NULL,
     pruned_hash  bytea NOT NULL,
+    -- The last batch that the audit log names.
+    anchored     bigint NOT NULL DEFAULT 0,
     -- Its last seal has arrived.
     closed       boolean NOT NULL DEFAULT false,
     -- Its open calls were given up on, so their outcomes may still turn up.
@@ -95,8 +107,8 @@ CREATE TABLE calls (
     suspect        boolean NOT NULL,
     -- It counts in a run.
     step           boolean NOT NULL,
-    environment    text,
-    upstream       text NOT NULL,
+    environment    text COLLATE "C",
+    upstream       text COLLATE "C" NOT NULL,
     -- JSON, like `arguments`. `jsonb` would refuse a NUL in a name.
     uses           text NOT NULL,
     run            text COLLATE "C",
@@ -108,14 +120,20 @@ CREATE TABLE calls (
 ) PARTITION BY RANGE (at);
 CREATE INDEX ON calls (project_id, at);
 CREATE INDEX ON calls (application_id, at);
+CREATE INDEX ON calls (environment, project_id, at);
+CREATE INDEX ON calls (upstream, project_id, at);
 CREATE INDEX ON calls (project_id, at) WHERE refused IS NOT NULL;
+CREATE INDEX ON calls (refused, project_id, at) WHERE refused IS NOT NULL;
 CREATE INDEX ON calls (run, at) WHERE run IS NOT NULL;
 
--- Each call counts twice: under its application, and under the nil id for the whole project.
+-- Each call counts in its minute, its hour and its day: under its application, and under the nil id
+-- for the whole project.
 CREATE TABLE call_totals (
     project_id     uuid NOT NULL,
     application_id uuid NOT NULL,
-    hour           timestamptz NOT NULL,
+    -- In seconds.
+    span           bigint NOT NULL,
+    start          timestamptz NOT NULL,
     -- These three are empty for none.
     environment    text NOT NULL,
     refused        text NOT NULL,
@@ -123,8 +141,21 @@ CREATE TABLE call_totals (
     calls          bigint NOT NULL,
     input_tokens   bigint NOT NULL,
     output_tokens  bigint NOT NULL,
-    PRIMARY KEY (project_id, application_id, hour, environment, refused, observed)
+    PRIMARY KEY (project_id, application_id, span, start, environment, refused, observed)
 ) WITH (fillfactor = 80);
+CREATE INDEX ON call_totals (start);
+
+-- The kinds of call that each day holds, by application and under the nil id.
+CREATE TABLE call_days (
+    project_id     uuid NOT NULL,
+    application_id uuid NOT NULL,
+    day            timestamptz NOT NULL,
+    -- These three are empty for none.
+    environment    text COLLATE "C" NOT NULL,
+    upstream       text COLLATE "C" NOT NULL,
+    refused        text COLLATE "C" NOT NULL,
+    PRIMARY KEY (project_id, application_id, day, environment, upstream, refused)
+);
 
 -- What each application asked for each day, apart from its gates.
 CREATE TABLE resource_totals (
@@ -168,13 +199,13 @@ CREATE TABLE runs (
     project_id     uuid NOT NULL,
     id             uuid NOT NULL,
     application_id uuid NOT NULL,
-    environment    text NOT NULL,
+    environment    text COLLATE "C" NOT NULL,
     -- The caller's id for it. Without one, it is a spell of this key's calls.
-    name           text,
+    name           text COLLATE "C",
     key_id         uuid NOT NULL,
     started_at     timestamptz NOT NULL,
     last_call_at   timestamptz NOT NULL,
-    end_state      text NOT NULL,
+    end_state      text COLLATE "C" NOT NULL,
     calls          bigint NOT NULL,
     denied         bigint NOT NULL,
     input_tokens   bigint NOT NULL,
@@ -185,6 +216,9 @@ CREATE TABLE runs (
 ) WITH (fillfactor = 80);
 CREATE INDEX ON runs (project_id, started_at);
 CREATE INDEX ON runs (application_id, started_at);
+CREATE INDEX ON runs (environment, project_id, started_at);
+CREATE INDEX ON runs (end_state, project_id, started_at);
+CREATE INDEX ON runs (name) WHERE name IS NOT NULL;
 CREATE INDEX ON runs (key_id, started_at) WHERE name IS NULL;
 
 -- Attaching a ready-made table blocks no reader. A partition has row security and no policy, so it
@@ -270,11 +304,13 @@ CREATE TRIGGER settled BEFORE UPDATE ON call_approvals FOR EACH ROW
     WHEN (OLD.state IN ('used', 'rejected')) EXECUTE FUNCTION refuse_change();
 CALL isolate('sidecars');
 CALL isolate('listing_requests');
+CALL isolate('testimonies');
 CALL isolate('ledger_chains');
 CALL isolate('ledger_batches');
 CALL isolate('open_calls');
 CALL isolate('calls');
 CALL isolate('call_totals');
+CALL isolate('call_days');
 CALL isolate('resource_totals');
 CALL isolate('last_calls');
 CALL isolate('refusal_counts');

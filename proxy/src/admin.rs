@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http::{HeaderValue, Request, header};
 use http_body_util::{BodyExt, Full, Limited};
-use remit_policy::{ids::SidecarId, link};
+use remit_policy::{ids::SidecarSecret, link};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_tungstenite::{
     WebSocketStream, client_async_with_config,
@@ -34,11 +34,11 @@ pub struct Admin {
     connector: &'static Connector,
     origin: Arc<Origin>,
     authorization: Watched<HeaderValue>,
-    sidecar: SidecarId,
+    secret: SidecarSecret,
 }
 
 impl Admin {
-    pub fn new(args: &Args, sidecar: SidecarId) -> Result<Self> {
+    pub fn new(args: &Args, secret: SidecarSecret) -> Result<Self> {
         let url = args.admin_url.clone();
         let local = url.scheme() == "http" && url.host_str().is_some_and(hosts::is_loopback);
         ensure!(
@@ -59,7 +59,7 @@ impl Admin {
         });
         authorization.get()?;
         let connector = Box::leak(Box::new(Connector::for_admin(args)?));
-        Ok(Self { origin: Origin::new(connector, &url)?, url, connector, authorization, sidecar })
+        Ok(Self { origin: Origin::new(connector, &url)?, url, connector, authorization, secret })
     }
 
     fn path(&self, route: &str) -> String {
@@ -105,7 +105,7 @@ impl Admin {
         let request = Request::post(self.path(route))
             .header(header::AUTHORIZATION, self.authorization.get()?)
             .header(header::CONTENT_TYPE, kind)
-            .header(link::SIDECAR_HEADER, self.sidecar.to_string())
+            .header(link::SIDECAR_HEADER, self.secret.to_string())
             .body(Full::new(body))?;
         let exchange = async {
             let (head, body) = self.origin.send(request).await?.into_parts();

@@ -20,6 +20,7 @@ mod mcp;
 mod metrics;
 mod models;
 mod open;
+mod processes;
 mod relay;
 mod server;
 mod sidecar;
@@ -29,9 +30,9 @@ mod ticket;
 mod tls;
 mod traces;
 mod upstream;
-mod watched;
 
 pub use args::Args;
 pub use hosts::is_loopback;
+use remit_host::watched;
 pub use server::run;
 use sidecar::Sidecar;

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use futures_util::{SinkExt, StreamExt};
 use jiff::Timestamp;
 use remit_policy::{
     digest::Digest,
-    link::{FromAdmin, FromSidecar, Listing, SILENCE},
+    link::{FromAdmin, FromSidecar, Hello, Listing, SILENCE},
+    restore::Recollection,
     snapshot::{Delta, Snapshot, Version},
 };
 use tokio::{
@@ -21,6 +22,8 @@ use crate::{Sidecar, admin::Socket};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
+/// How often to look whether the other process of an upgrade has caught up.
+const LOOK_AGAIN: Duration = Duration::from_millis(5);
 /// The journal is rewritten after this many entries, so that a start never replays many more.
 const JOURNAL_ENTRIES: usize = 10_000;
 
@@ -40,6 +43,7 @@ impl Link {
         scope: Option<Digest>,
         listings: mpsc::Receiver<Listing>,
     ) -> Self {
+        sidecar.state.processes.note(sidecar.snapshot.read().version);
         Self { sidecar, listings, scope, journalled: None, retry: FIRST_RETRY }
     }
 
@@ -57,40 +61,78 @@ impl Link {
     async fn session(&mut self) -> Result<std::convert::Infallible> {
         let sidecar = self.sidecar;
         let mut socket = timeout(SILENCE, sidecar.admin.open_link()).await??;
-        let hello = FromSidecar::Hello {
-            sidecar: sidecar.state.id,
+        let (mut version, checkpoint) = {
+            let snapshot = sidecar.snapshot.read();
+            (snapshot.version, snapshot.checkpoint.clone())
+        };
+        let mut acknowledged = sidecar.state.processes.least(version);
+        let hello = Hello {
+            secret: sidecar.state.secret,
             name: sidecar.name.clone(),
             software: env!("CARGO_PKG_VERSION").into(),
-            version: sidecar.snapshot.read().version,
+            chain: sidecar.spool.chain,
+            version,
+            acknowledged,
             scope: self.scope,
+            checkpoint,
         };
-        send(&mut socket, &hello).await?;
+        send(&mut socket, &FromSidecar::Hello(hello)).await?;
         sidecar.peers.report_again();
-        let (mut scope, mut deadline) = (self.scope, Instant::now() + SILENCE);
+        let (mut scope, mut parts, mut deadline) =
+            (self.scope, Vec::new(), Instant::now() + SILENCE);
+        let mut introduced = false;
         loop {
             let message = tokio::select! {
-                message = socket.next() => message.context("admin hung up")??,
-                Some(listing) = self.listings.recv() => {
+                message = socket.next() => Some(message.context("admin hung up")??),
+                Some(listing) = self.listings.recv(), if introduced => {
                     send(&mut socket, &FromSidecar::Listing(listing)).await?;
                     continue;
                 }
-                () = sleep_until(deadline) => bail!("admin has been silent for {SILENCE:?}"),
-            };
-            let Message::Text(text) = message else { continue };
-            let acknowledged = match serde_json::from_str(&text)? {
-                FromAdmin::Scope(announced) => {
-                    scope = Some(announced);
-                    None
+                () = sleep(LOOK_AGAIN), if introduced && acknowledged < version => {
+                    let least = sidecar.state.processes.least(version);
+                    if std::mem::replace(&mut acknowledged, least) < least {
+                        send(&mut socket, &FromSidecar::Ack(least)).await?;
+                    }
+                    continue;
                 }
-                FromAdmin::Delta(delta) => Some(self.apply(scope, delta).await?),
-                FromAdmin::Heartbeat(newest) => Some(self.heartbeat(newest)?),
+                () = sleep_until(deadline) => None,
+            };
+            // A heartbeat that waited while this process was frozen says nothing about the present.
+            let message = message.filter(|_| Instant::now() < deadline);
+            let message = message.with_context(|| format!("admin has been silent for {SILENCE:?}"));
+            let Message::Text(text) = message? else { continue };
+            let mut acknowledge = false;
+            match serde_json::from_str(&text)? {
+                FromAdmin::Recall => {
+                    tracing::warn!("admin's database was restored, so it is told of later stops");
+                    let recalled = Recollection::of(&sidecar.snapshot.read());
+                    send(&mut socket, &FromSidecar::Recollection(recalled)).await?;
+                    sidecar.spool.ship_again();
+                }
+                FromAdmin::Scope(announced) => scope = Some(announced),
+                FromAdmin::Part(entries) => parts.extend(entries),
+                FromAdmin::Delta(mut delta) => {
+                    parts.append(&mut delta.put);
+                    delta.put = std::mem::take(&mut parts);
+                    version = self.apply(scope, delta).await?;
+                    sidecar.state.processes.note(version);
+                    (introduced, acknowledge) = (true, true);
+                }
+                FromAdmin::Heartbeat(newest) => {
+                    ensure!(newest == version, "admin is at {newest:?}, but we hold {version:?}");
+                    self.heartbeat();
+                    if let Some(behind) = sidecar.spool.behind() {
+                        send(&mut socket, &FromSidecar::Shipped(behind)).await?;
+                    }
+                    acknowledge = true;
+                }
                 FromAdmin::List { environment, upstream } => {
                     tokio::spawn(crate::catalogs::list_for_admin(sidecar, environment, upstream));
-                    None
                 }
-            };
-            if let Some(version) = acknowledged {
-                send(&mut socket, &FromSidecar::Ack(version)).await?;
+            }
+            if acknowledge {
+                acknowledged = sidecar.state.processes.least(version);
+                send(&mut socket, &FromSidecar::Ack(acknowledged)).await?;
             }
             deadline = Instant::now() + SILENCE;
         }
@@ -121,7 +163,7 @@ impl Link {
         let appended = appended.filter(|total| !whole && *total < JOURNAL_ENTRIES);
         let step =
             if whole || appended.is_some() { delta } else { sidecar.snapshot.read().whole() };
-        match spawn_blocking(move || sidecar.state.save(scope, &step)).await? {
+        match spawn_blocking(move || sidecar.state.save(scope, step)).await? {
             Ok(()) => self.journalled = appended.or(Some(0)),
             Err(error) => {
                 tracing::error!(
@@ -133,18 +175,13 @@ impl Link {
         Ok(version)
     }
 
-    fn heartbeat(&mut self, newest: Version) -> Result<Version> {
+    fn heartbeat(&mut self) {
         let sidecar = self.sidecar;
-        let version = sidecar.snapshot.read().version;
-        if newest != version {
-            bail!("admin is at {newest:?}, but this sidecar holds {version:?}");
-        }
         sidecar.clock.heard_from_admin(Timestamp::now());
         if std::mem::replace(&mut self.retry, FIRST_RETRY) != FIRST_RETRY {
             tracing::info!("linked to admin again");
         }
         sidecar.save_freshness();
-        Ok(version)
     }
 }
 

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use nix::sys::{
-    resource::{Resource, getrlimit, setrlimit},
-    signal::Signal,
-};
+use nix::sys::signal::Signal;
 use pingora_core::server::{
     RunArgs, Server, ShutdownSignal, ShutdownSignalWatch, UnixShutdownSignalWatch,
     configuration::{Opt, ServerConf},
@@ -27,9 +24,7 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 
 /// Runs a sidecar until a signal stops it; the process should then exit. It builds its own runtimes.
 pub fn run(args: Args) -> Result<()> {
-    // Each open stream takes two descriptors.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
+    remit_host::allow_most_open_files();
     let endpoint = Endpoint::bind(&args)?;
     let (sidecar, link) = Sidecar::open(args)?;
     let monitor = crate::metrics::serve(sidecar)?;
@@ -47,7 +42,7 @@ pub fn run(args: Args) -> Result<()> {
     );
     let (connections, (stop, stopping)) = (TaskTracker::new(), oneshot::channel());
     server.bootstrap();
-    tracing::info!(url = endpoint.url, sidecar = %sidecar.state.id, "the sidecar is listening");
+    tracing::info!(url = endpoint.url, sidecar = %sidecar.state.secret.id(), "the sidecar is listening");
     server.add_service(endpoint.serve(sidecar, connections.clone()));
     let serve = || server.run(RunArgs { shutdown_signal: Box::new(Drain(Some(stop).into())) });
     std::thread::Builder::new().name("pingora".into()).spawn(serve)?;

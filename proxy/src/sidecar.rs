@@ -57,7 +57,7 @@ impl Sidecar {
             open: OpenCalls::default(),
             peers: Peers::default(),
             budgets: Budgets::default(),
-            admin: Admin::new(&args, state.id)?,
+            admin: Admin::new(&args, state.secret)?,
             connector: Connector::for_upstreams(&args)?,
             spool: Spool::open(&args.state_dir).with_context(in_folder)?,
             state,

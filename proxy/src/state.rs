@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, DirBuilder, File},
-    io::{self, Write},
+    io::{self, BufRead, BufReader, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -10,20 +10,23 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use remit_policy::{
     digest::Digest,
-    ids::SidecarId,
-    snapshot::{Delta, Snapshot, Version},
+    ids::SidecarSecret,
+    snapshot::{Delta, Entry, Snapshot, Version},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Freshness;
+use crate::{clock::Freshness, processes::Processes};
 
-/// One line for each delta: the SHA-256 of its JSON, a space, and the JSON.
+/// One line for each [`Record`]: the SHA-256 of its JSON, a space, and the JSON.
 const JOURNAL: &str = "snapshot.journal";
 const FRESHNESS: &str = "freshness.json";
+/// A whole snapshot takes many lines, so that it is never all in memory as text.
+const ENTRIES_A_LINE: usize = 128;
 
 pub struct State {
     pub dir: PathBuf,
-    pub id: SidecarId,
+    pub secret: SidecarSecret,
+    pub processes: Processes,
     _lock: File,
 }
 
@@ -35,9 +38,21 @@ pub struct Saved {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Step<D> {
-    scope: Option<Digest>,
-    delta: D,
+#[serde(rename_all = "snake_case")]
+enum Record {
+    /// Entries of the next step.
+    Part(Vec<Entry>),
+    Step {
+        scope: Option<Digest>,
+        delta: Delta,
+    },
+}
+
+impl Record {
+    fn write_to(&self, file: &mut File) -> io::Result<()> {
+        let json = serde_json::to_vec(self)?;
+        file.write_all(&[Digest::of(&json).to_string().as_bytes(), b" ", &json, b"\n"].concat())
+    }
 }
 
 impl State {
@@ -49,39 +64,47 @@ impl State {
             bail!("another sidecar is using it; give each its own, or pass --upgrade to take over");
         }
         lock.lock_shared()?;
-        let file = dir.join("id");
+        let file = dir.join("identity");
         if !file.exists() {
-            replace(&file, uuid::Uuid::new_v4().to_string().as_bytes())?;
+            replace(&file, |file| write!(file, "{}", uuid::Uuid::new_v4()))?;
         }
-        let id = fs::read_to_string(&file)?.trim().parse().context("its `id` file is damaged")?;
-        Ok(Self { dir: dir.into(), id, _lock: lock })
+        let secret = fs::read_to_string(&file)?.trim().parse();
+        let secret = secret.context("its `identity` file is damaged")?;
+        Ok(Self { dir: dir.into(), secret, processes: Processes::join(dir)?, _lock: lock })
     }
 
     /// A damaged journal is not used at all, because the lost part may have held a suspension.
     pub fn load(&self) -> Saved {
         let journal = self.dir.join(JOURNAL);
-        let Ok(bytes) = fs::read(&journal) else { return Saved::default() };
-        replay(&bytes).unwrap_or_else(|error| {
+        let Ok(file) = File::open(&journal) else { return Saved::default() };
+        self.turn().map_err(Into::into).and_then(|_turn| replay(file)).unwrap_or_else(|error| {
             tracing::error!("not using {}: {error:#}", journal.display());
             Saved::default()
         })
     }
 
     /// Returns once the delta is on disk.
-    pub fn save(&self, scope: Option<Digest>, delta: &Delta) -> Result<()> {
-        let json = serde_json::to_vec(&Step { scope, delta })?;
-        let line = [Digest::of(&json).to_string().as_bytes(), b" ", &json, b"\n"].concat();
-        let path = self.dir.join(JOURNAL);
-        // Two processes write here during an upgrade.
-        let turn = File::open(&self.dir)?;
-        turn.lock()?;
+    pub fn save(&self, scope: Option<Digest>, mut delta: Delta) -> Result<()> {
+        let (path, _turn) = (self.dir.join(JOURNAL), self.turn()?);
         if delta.from == Version::default() {
-            return Ok(replace(&path, &line)?);
+            return Ok(replace(&path, |file| {
+                for part in std::mem::take(&mut delta.put).chunks(ENTRIES_A_LINE) {
+                    Record::Part(part.into()).write_to(file)?;
+                }
+                Record::Step { scope, delta }.write_to(file)
+            })?);
         }
         let mut journal = File::options().append(true).open(path)?;
         let length = journal.metadata()?.len();
-        let appended = journal.write_all(&line).and_then(|()| journal.sync_data());
+        let step = Record::Step { scope, delta };
+        let appended = step.write_to(&mut journal).and_then(|()| journal.sync_data());
         Ok(appended.or_else(|error| journal.set_len(length).and(Err(error)))?)
+    }
+
+    /// Two processes use the journal during an upgrade.
+    fn turn(&self) -> io::Result<File> {
+        let turn = File::open(&self.dir)?;
+        turn.lock().map(|()| turn)
     }
 
     /// Makes sure that the next start waits for admin. It needs no free space.
@@ -106,13 +129,23 @@ impl State {
     }
 }
 
-fn replay(journal: &[u8]) -> Result<Saved> {
-    let mut saved = Saved::default();
-    for line in journal.split_inclusive(|&byte| byte == b'\n') {
+fn replay(journal: File) -> Result<Saved> {
+    let (mut saved, mut journal) = (Saved::default(), BufReader::new(journal));
+    let (mut line, mut parts) = (Vec::new(), Vec::new());
+    while journal.read_until(b'\n', &mut line)? > 0 {
         let whole = line.strip_suffix(b"\n").and_then(|line| line.split_at_checked(65));
         let (digest, json) = whole.context("a line is cut short")?;
         ensure!(digest[..64] == *Digest::of(json).to_string().as_bytes(), "a line was altered");
-        let Step::<Delta> { scope, mut delta } = serde_json::from_slice(json)?;
+        let record = serde_json::from_slice(json)?;
+        line.clear();
+        let (scope, mut delta) = match record {
+            Record::Step { scope, delta } => (scope, delta),
+            Record::Part(entries) => {
+                parts.extend(entries);
+                continue;
+            }
+        };
+        delta.put.append(&mut parts);
         let version = saved.snapshot.version;
         // Deltas from the two processes of an upgrade overlap. Each carries whole entries, so
         // one that starts earlier is as good.
@@ -124,13 +157,14 @@ fn replay(journal: &[u8]) -> Result<Saved> {
         }
         saved.scope = scope;
     }
+    ensure!(parts.is_empty(), "it is cut short");
     Ok(saved)
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let dir = path.parent().unwrap_or(path);
     let mut next = tempfile::NamedTempFile::new_in(dir)?;
-    next.write_all(bytes)?;
+    write(next.as_file_mut())?;
     next.as_file().sync_data()?;
     next.persist(path)?;
     File::open(dir)?.sync_all()

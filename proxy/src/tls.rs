@@ -1,41 +1,13 @@
 //! Certificates for the listener, and trust toward upstreams and admin.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use rustls::{
-    ClientConfig, RootCertStore,
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::{ClientHello, ResolvesServerCert},
-    sign::CertifiedKey,
-};
+use anyhow::{Context, Result};
+pub use remit_host::tls::ServerCertificate;
+use remit_host::tls::{certificates, client, private_key};
+use rustls::ClientConfig;
 
 use crate::{Args, watched::Watched};
-
-#[derive(Debug)]
-pub struct ServerCertificate(Watched<Arc<CertifiedKey>>);
-
-impl ServerCertificate {
-    pub fn open(cert: PathBuf, key: PathBuf) -> Result<Self> {
-        let watched = Watched::new([cert.clone(), key.clone()], move || {
-            let provider = provider()?;
-            let pair = CertifiedKey::from_der(certificates(&cert)?, private_key(&key)?, &provider);
-            pair.map(Arc::new).context("--tls-key is not the key of --tls-cert")
-        });
-        watched.get()?;
-        Ok(Self(watched))
-    }
-}
-
-impl ResolvesServerCert for ServerCertificate {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.0.get().inspect_err(|error| tracing::error!("{error:#}")).ok()
-    }
-}
 
 pub fn client_config(args: &Args, alpn: &'static [&str]) -> Result<Watched<Arc<ClientConfig>>> {
     let (ca_file, identity) =
@@ -47,14 +19,7 @@ pub fn client_config(args: &Args, alpn: &'static [&str]) -> Result<Watched<Arc<C
         .collect();
     let configured = !files.is_empty();
     let watched = Watched::new(files, move || {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        for authority in ca_file.as_deref().map(certificates).transpose()?.unwrap_or_default() {
-            roots.add(authority).context("--ca-file holds an unusable certificate")?;
-        }
-        let builder = ClientConfig::builder_with_provider(provider()?)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
+        let builder = client(ca_file.as_deref())?;
         let mut config = match &identity {
             None => builder.with_no_client_auth(),
             Some((cert, key)) => builder
@@ -69,21 +34,4 @@ pub fn client_config(args: &Args, alpn: &'static [&str]) -> Result<Watched<Arc<C
         watched.get()?;
     }
     Ok(watched)
-}
-
-fn provider() -> Result<Arc<CryptoProvider>> {
-    CryptoProvider::get_default().cloned().context("no TLS provider is installed")
-}
-
-fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let chain: Vec<_> = CertificateDer::pem_file_iter(file)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("cannot read certificates from {}", file.display()))?;
-    ensure!(!chain.is_empty(), "{} holds no PEM certificate", file.display());
-    Ok(chain)
-}
-
-fn private_key(file: &Path) -> Result<PrivateKeyDer<'static>> {
-    PrivateKeyDer::from_pem_file(file)
-        .with_context(|| format!("cannot read a PEM private key from {}", file.display()))
 }

@@ -5,10 +5,11 @@ use jiff::Timestamp;
 use remit_policy::{
     call::{Resource, Usage},
     digest::Digest,
-    ids::{ApplicationId, ChainId, KeyId, SidecarId},
+    ids::{ApplicationId, ChainId, KeyId, SidecarSecret},
     ledger::{Decision, End, Line, Outcome, Sealer},
-    link::{FromAdmin, FromSidecar, LEDGER_PATH, SIDECAR_HEADER, SOCKET_PATH},
-    snapshot::{Snapshot, Version},
+    link::{FromAdmin, FromSidecar, Hello, LEDGER_PATH, SIDECAR_HEADER, SOCKET_PATH},
+    restore::Recollection,
+    snapshot::{Entry, Snapshot, Version},
 };
 use tokio::net::TcpStream;
 use tokio_tungstenite::{
@@ -20,17 +21,19 @@ use uuid::Uuid;
 use crate::{Api, ENVIRONMENT, Reply, within};
 
 pub struct Peer {
-    pub id: SidecarId,
+    pub secret: SidecarSecret,
     pub name: String,
     pub snapshot: Snapshot,
     scope: Option<Digest>,
+    parts: Vec<Entry>,
     socket: Option<WebSocketStream<TcpStream>>,
 }
 
 impl Peer {
     pub fn new(name: &str) -> Self {
-        let id = SidecarId(Uuid::new_v4());
-        Self { id, name: name.into(), snapshot: Snapshot::default(), scope: None, socket: None }
+        let (secret, name) = (SidecarSecret(Uuid::new_v4()), name.into());
+        let (snapshot, scope, parts, socket) = Default::default();
+        Self { secret, name, snapshot, scope, parts, socket }
     }
 
     /// A new peer that has connected, caught up and said so.
@@ -52,16 +55,18 @@ impl Peer {
         let stream = TcpStream::connect(address).await.unwrap();
         stream.set_nodelay(true).unwrap();
         self.socket = Some(client_async(request, stream).await.unwrap().0);
-        let (name, software, version) =
-            (self.name.clone(), "scripted".into(), self.snapshot.version);
-        self.say(FromSidecar::Hello {
-            sidecar: self.id,
-            name,
-            software,
-            version,
+        let hello = Hello {
+            secret: self.secret,
+            name: self.name.clone(),
+            software: "scripted".into(),
+            chain: ChainId(Uuid::new_v4()),
+            version: self.snapshot.version,
+            acknowledged: self.snapshot.version,
             scope: self.scope,
-        })
-        .await;
+            checkpoint: self.snapshot.checkpoint.clone(),
+        };
+        self.parts.clear();
+        self.say(FromSidecar::Hello(hello)).await;
     }
 
     pub fn hang_up(&mut self) {
@@ -83,7 +88,15 @@ impl Peer {
         let message = serde_json::from_str(frame.to_text().ok()?).ok()?;
         match &message {
             FromAdmin::Scope(scope) => self.scope = Some(*scope),
-            FromAdmin::Delta(delta) => self.snapshot.apply(delta.clone()).unwrap(),
+            FromAdmin::Part(entries) => self.parts.extend_from_slice(entries),
+            FromAdmin::Delta(delta) => {
+                let mut delta = delta.clone();
+                delta.put.append(&mut self.parts);
+                self.snapshot.apply(delta).unwrap();
+            }
+            FromAdmin::Recall => {
+                self.say(FromSidecar::Recollection(Recollection::of(&self.snapshot))).await;
+            }
             _ => {}
         }
         Some(message)
@@ -107,12 +120,13 @@ impl Peer {
 }
 
 /// Writes one agent's calls into the batches of a chain.
+#[derive(Clone)]
 pub struct Chain {
     pub application: ApplicationId,
     pub key: KeyId,
     /// Of the next call, in microseconds. Each call moves it on by one.
     pub at: i64,
-    sidecar: SidecarId,
+    pub sidecar: SidecarSecret,
     sealer: Sealer,
     records: Vec<u8>,
     calls: u64,
@@ -124,7 +138,7 @@ impl Chain {
             application,
             key: KeyId(Uuid::new_v4()),
             at: Timestamp::now().as_microsecond(),
-            sidecar: SidecarId(Uuid::new_v4()),
+            sidecar: SidecarSecret(Uuid::new_v4()),
             sealer: Sealer::new(ChainId(Uuid::new_v4())),
             records: Vec::new(),
             calls: 0,

@@ -1,6 +1,6 @@
 //! Real PostgreSQL and Redis servers. Each test has its own, so it may stop them.
 
-use std::{net::SocketAddr, process::Command};
+use std::{net::SocketAddr, path::PathBuf, process::Command};
 
 use nix::unistd::Uid;
 use remit_postgres::Postgres;
@@ -34,6 +34,15 @@ impl Database {
         let mut database = Self { url: String::new(), server: None, port, settings, dir };
         database.restart();
         database
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        ([127, 0, 0, 1], self.port).into()
+    }
+
+    /// PostgreSQL's data folder.
+    pub fn files(&self) -> PathBuf {
+        self.dir.path().join("data")
     }
 
     pub fn stop(&mut self) {

@@ -24,7 +24,7 @@ pub struct Args {
 
 #[derive(Clone)]
 pub struct State {
-    keys: KeyFile,
+    pub keys: KeyFile,
 }
 
 impl State {

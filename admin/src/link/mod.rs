@@ -16,7 +16,7 @@ use remit_control::{
     sidecar_tokens::SidecarToken,
 };
 use remit_policy::{
-    ids::SidecarId,
+    ids::{SidecarId, SidecarSecret},
     link::{LEDGER_PATH, SIDECAR_HEADER, SOCKET_PATH},
     snapshot::Version,
 };
@@ -29,14 +29,12 @@ use crate::{
     problem::{Problem, Reply, StatusReply, created},
 };
 
-/// Shipments are far smaller, unless one batch holds recorded prompts of the largest size.
-const MAX_SHIPMENT_BYTES: usize = 512 << 20;
-/// For a shipment of no stated length.
-const MAX_CHUNKED_BYTES: u64 = 64 << 20;
+/// Shipments are far smaller, even with recorded prompts of the largest size.
+const MAX_SHIPMENT_BYTES: u64 = 16 << 20;
 const SHIPMENT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The bytes of shipments that may be in memory at once.
-static SHIPMENT_ROOM: Semaphore = Semaphore::const_new(MAX_SHIPMENT_BYTES);
+static SHIPMENT_ROOM: Semaphore = Semaphore::const_new(512 << 20);
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -65,8 +63,9 @@ impl FromRequestParts<App> for Admitted {
 }
 
 fn sender(headers: &HeaderMap) -> Result<SidecarId, Denial> {
-    let id = headers.get(SIDECAR_HEADER).and_then(|id| id.to_str().ok()?.parse().ok());
-    id.ok_or_else(|| Denial::invalid(format!("{SIDECAR_HEADER}: the sidecar's id is required")))
+    let secret = headers.get(SIDECAR_HEADER).and_then(|secret| secret.to_str().ok()?.parse().ok());
+    let missing = || Denial::invalid(format!("{SIDECAR_HEADER}: the sidecar's secret is required"));
+    secret.map(SidecarSecret::id).ok_or_else(missing)
 }
 
 async fn ship(
@@ -76,8 +75,7 @@ async fn ship(
     body: Body,
 ) -> Result<StatusCode, Problem> {
     let sidecar = sender(&headers)?;
-    let size = body.size_hint().exact().unwrap_or(MAX_CHUNKED_BYTES);
-    let size = size.min(MAX_SHIPMENT_BYTES as u64) as u32;
+    let size = body.size_hint().exact().unwrap_or(u64::MAX).min(MAX_SHIPMENT_BYTES) as u32;
     let _room = SHIPMENT_ROOM.acquire_many(size).await;
     let body = match timeout(SHIPMENT_TIMEOUT, axum::body::to_bytes(body, size as usize)).await {
         Ok(Ok(body)) => body,
@@ -110,11 +108,11 @@ async fn forget_sidecar(
     Ok(Json(sidecars::forget(&control, &actor, id).await?))
 }
 
-/// After restoring a backup, have sidecars accept the restored snapshot.
+/// Confirm that the database was restored, when the audit key was lost with it.
 #[utoipa::path(post, path = "/v1/epochs", responses((status = 201, body = Version)))]
 async fn start_epoch(
     State(control): State<Control>,
     Caller(actor): Caller,
 ) -> StatusReply<Version> {
-    created(sidecars::start_epoch(&control, &actor).await?)
+    created(link::start_epoch(&control, &actor).await?)
 }

@@ -31,7 +31,7 @@ use crate::{App, problem::Problem};
 
 /// A catalog is the largest thing that a sidecar says.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
-/// A socket copies each frame into a buffer that never shrinks. Sent as one frame, a whole snapshot
+/// A socket copies each frame into a buffer that never shrinks. Sent as one frame, a large message
 /// would stay in memory once for every sidecar.
 const FRAME_BYTES: usize = 32 << 10;
 
@@ -56,7 +56,8 @@ async fn converse(app: App, token: SidecarToken, upgrade: OnUpgrade) {
     let incoming = incoming.take_while(|message| ready(message.is_ok())).filter_map(|message| {
         ready(if let Ok(Message::Text(json)) = message { Some(Bytes::from(json)) } else { None })
     });
-    let session = link::converse(&app.control, &token, incoming, outgoing.with_flat_map(frames));
+    let outgoing = outgoing.with_flat_map(frames);
+    let session = link::converse(&app.control, &app.evidence.keys, &token, incoming, outgoing);
     if let Some(Err(error)) = app.shutdown.run_until_cancelled(session).await {
         tracing::warn!(%error, token = token.name, "a sidecar's link ended");
     }

@@ -7,6 +7,7 @@ use remit_policy::{
         attestation::{Attestation, AttestationKind, SubjectType},
     },
     ids::ApplicationId,
+    restore::Revoked,
 };
 use serde::Deserialize;
 use url::Url;
@@ -197,6 +198,7 @@ pub async fn revoke(
         let reason = body.optional()?;
         attestation.revoked = Some(tx.stamp(reason.clone()));
         tx.update("attestations", &attestation).await?;
+        tx.revoked(Revoked::Attestation(id)).await?;
         tx.audit(
             event
                 .clone()

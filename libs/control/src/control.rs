@@ -1,22 +1,29 @@
 //! The handle that every operation starts from.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use deadpool_postgres::{Manager, Pool, Runtime};
 use jiff::Timestamp;
-use tokio_postgres::{Client, Config, Connection, Socket, tls::MakeTlsConnect};
+use tokio_postgres::{
+    Client, Config, Connection, Socket,
+    config::{Host, SslMode},
+    tls::MakeTlsConnect,
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::{Actor, Error, ProjectId, Result, Tx, Write, link};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, clap::Args)]
 pub struct DatabaseArgs {
-    /// PostgreSQL URL, for a role that is neither a superuser nor BYPASSRLS. Add `sslmode=require`
-    /// for verified TLS.
+    /// PostgreSQL URL, for a role that is neither a superuser nor BYPASSRLS. Another machine is
+    /// reached over verified TLS, unless the URL has `sslmode=disable`.
     #[arg(long, env = "REMIT_DATABASE_URL", hide_env_values = true)]
     pub database_url: String,
+    /// PEM certificates to trust for the database, besides the system's.
+    #[arg(long, env = "REMIT_DATABASE_CA_FILE")]
+    pub database_ca_file: Option<PathBuf>,
     /// The most pooled connections to open.
     #[arg(long, env = "REMIT_DATABASE_CONNECTIONS", default_value_t = 16, value_parser = clap::value_parser!(u16).range(2..))]
     pub database_connections: u16,
@@ -24,7 +31,31 @@ pub struct DatabaseArgs {
 
 impl DatabaseArgs {
     pub fn new(url: impl Into<String>) -> Self {
-        Self { database_url: url.into(), database_connections: 16 }
+        Self { database_url: url.into(), database_ca_file: None, database_connections: 16 }
+    }
+
+    fn config(&self) -> Result<Config, StartError> {
+        let mut config: Config = self.database_url.parse().map_err(StartError::Url)?;
+        let is_local = |host: &Host| match host {
+            Host::Tcp(name) => {
+                name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+            }
+            Host::Unix(_) => true,
+        };
+        // The default would let whoever is in between choose plain text.
+        if config.get_ssl_mode() == SslMode::Prefer {
+            let local = config.get_hosts().iter().all(is_local)
+                && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
+            let plain = local && self.database_ca_file.is_none();
+            config.ssl_mode(if plain { SslMode::Disable } else { SslMode::Require });
+        }
+        config.application_name("remit").connect_timeout(TIMEOUT);
+        // Otherwise a connection whose packets are dropped would be waited on for hours.
+        config
+            .keepalives_idle(TIMEOUT)
+            .keepalives_interval(TIMEOUT / 2)
+            .tcp_user_timeout(TIMEOUT * 3);
+        Ok(config)
     }
 }
 
@@ -51,8 +82,8 @@ impl Clock {
 pub enum StartError {
     #[error("the database URL is not valid")]
     Url(#[source] tokio_postgres::Error),
-    #[error("could not set up TLS for the database")]
-    Tls(#[from] rustls::Error),
+    #[error("could not set up TLS for the database: {0}")]
+    Tls(String),
     #[error("could not set up the connection pool")]
     Pool(#[from] deadpool_postgres::BuildError),
     #[error("could not connect to the database")]
@@ -82,9 +113,10 @@ type TlsStream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
 impl Control {
     /// Connects, checks the role and migrates.
     pub async fn connect(args: &DatabaseArgs, clock: Clock) -> Result<Self, StartError> {
-        let mut config: Config = args.database_url.parse().map_err(StartError::Url)?;
-        config.application_name("remit").connect_timeout(TIMEOUT);
-        let tls = tls()?;
+        let config = args.config()?;
+        let trust = remit_host::tls::client(args.database_ca_file.as_deref());
+        let trust = trust.map_err(|error| StartError::Tls(format!("{error:#}")))?;
+        let tls = MakeRustlsConnect::new(trust.with_no_client_auth());
         let pool = Pool::builder(Manager::new(config.clone(), tls.clone()))
             .max_size(args.database_connections.into())
             .runtime(Runtime::Tokio1)
@@ -139,14 +171,21 @@ impl Control {
     }
 }
 
-#[expect(deprecated, reason = "pingora allows no provider but ring")]
-fn tls() -> Result<MakeRustlsConnect, rustls::Error> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = rustls::ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    Ok(MakeRustlsConnect::new(config))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_machine_is_reached_over_tls_unless_the_url_says_not() {
+        for (url, mode) in [
+            ("postgres://db.example/remit", SslMode::Require),
+            ("postgres://localhost,db.example/remit", SslMode::Require),
+            ("postgres://db.example/remit?sslmode=disable", SslMode::Disable),
+            ("postgres://127.0.0.1/remit", SslMode::Disable),
+            ("postgres:///remit?host=/run/postgresql", SslMode::Disable),
+            ("postgres://localhost/remit?sslmode=require", SslMode::Require),
+        ] {
+            assert_eq!(DatabaseArgs::new(url).config().unwrap().get_ssl_mode(), mode, "{url}");
+        }
+    }
 }

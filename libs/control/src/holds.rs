@@ -144,14 +144,13 @@ async fn insert(tx: &mut Write, new: NewHold) -> Result<Hold> {
         }
         _ => {}
     }
-    let (id, application_id) = (HoldId(Uuid::now_v7()), app.map(|app| app.id));
-    let entry = snapshot::Hold {
-        id,
-        target: target.clone(),
-        environment: environment.clone(),
-        reason: reason.clone(),
-    };
-    tx.publish(Entry::Hold(entry.into())).await?;
+    store(tx, snapshot::Hold { id: HoldId(Uuid::now_v7()), target, environment, reason }).await
+}
+
+pub(crate) async fn store(tx: &mut Write, entry: snapshot::Hold) -> Result<Hold> {
+    let application_id = entry.application();
+    tx.publish(Entry::Hold(entry.clone().into())).await?;
+    let snapshot::Hold { id, target, environment, reason } = entry;
     let hold = Hold {
         id,
         target,

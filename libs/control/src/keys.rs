@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use remit_policy::{
     ids::{ApplicationId, KeyId},
+    restore::Revoked,
     snapshot::{self, AgentId, Entry, EntryId, Scopes},
 };
 use serde::{Deserialize, Serialize};
@@ -159,12 +160,6 @@ pub async fn list(
 }
 
 pub async fn revoke(control: &Control, actor: &Actor, application: &str, id: KeyId) -> Result<Key> {
-    #[derive(Deserialize)]
-    struct Stored {
-        #[serde(flatten)]
-        key: Key,
-        hash: remit_policy::digest::Digest,
-    }
     let event = Event::new("application.key.revoked", id);
     let mut tx = control.write(actor).await?;
     let result = async {
@@ -175,17 +170,25 @@ pub async fn revoke(control: &Control, actor: &Actor, application: &str, id: Key
         let found = tx
             .first("SELECT * FROM keys WHERE id = $1 AND application_id = $2", &[&id, &app.id])
             .await?;
-        let Stored { mut key, hash } = found.ok_or_else(|| {
+        let mut key: Key = found.ok_or_else(|| {
             Denial::not_found("key_not_found", format!("{} has no key {id}.", app.name))
         })?;
-        if key.revoked_at.is_none() {
+        if withdraw(&mut tx, id).await?.is_some() {
             key.revoked_at = Some(tx.now);
-            tx.update("keys", &key).await?;
-            tx.unpublish(EntryId::Key(hash)).await?;
+            tx.revoked(Revoked::Key(id)).await?;
             tx.audit(event.clone().application(app.id).detail(json!({"name": key.name}))).await?;
         }
         Ok(key)
     }
     .await;
     tx.conclude(event, result).await
+}
+
+/// Ends a key that is still good, and gives its application.
+pub(crate) async fn withdraw(tx: &mut Write, id: KeyId) -> Result<Option<ApplicationId>> {
+    let sql = "UPDATE keys SET revoked_at = $2 WHERE id = $1 AND revoked_at IS NULL
+               RETURNING decode(hash, 'hex'), application_id";
+    let Some(key) = tx.query_opt(sql, &[&id, &tx.now]).await? else { return Ok(None) };
+    tx.unpublish(EntryId::Key(key.get(0))).await?;
+    Ok(Some(key.get(1)))
 }

@@ -24,15 +24,13 @@ use crate::{
     attestations, certification,
     changes::{self, ChangeRequest},
     deployments::{self, DeploymentStatus},
-    input, ledger,
+    input, ledger, link,
     principals::{self, PrincipalKind},
     releases::Release,
     tier_policy,
 };
 
 const ACTION: &str = "agent.lifecycle.transitioned";
-/// Retirement is final, so it first gives calls that were just made time to reach the ledger.
-const SHIPPING: std::time::Duration = std::time::Duration::from_secs(1);
 const NO_SUCCESSOR: &str = "none";
 
 #[derive(Clone, Debug, Deserialize, ToSchema)]
@@ -237,8 +235,9 @@ pub async fn transition(
     application: &str,
     step: Move,
 ) -> Result<Lifecycle> {
+    let mut list = Checklist::default();
     if step.to == Stage::Retired {
-        tokio::time::sleep(SHIPPING).await;
+        require_whole_ledger(control, actor, application, &mut list).await?;
     }
     let mut tx = control.write(actor).await?;
     let result = async {
@@ -254,7 +253,7 @@ pub async fn transition(
         {
             return Err(Denial::invalid("successor: an application cannot succeed itself").into());
         }
-        let (attestations, mut list) = (own_attestations(&tx, &app).await?, Checklist::default());
+        let attestations = own_attestations(&tx, &app).await?;
         let facts = Facts {
             successor_stated: successor.is_some(),
             ..facts(&tx, &app, &attestations, human).await?
@@ -287,6 +286,31 @@ async fn approver(tx: &Write, named: Option<String>) -> Result<(String, bool)> {
     })
 }
 
+/// Retirement is final and rests on when the application last ran, so it waits for calls in spools.
+async fn require_whole_ledger(
+    control: &Control,
+    actor: &Actor,
+    application: &str,
+    list: &mut Checklist,
+) -> Result<()> {
+    let id = applications::load(&control.read(actor.project).await?, application).await?.id;
+    let behind = link::unshipped(control, actor.project, id).await?;
+    let fix = format!(
+        "These sidecars may hold calls of it that are not in the ledger yet: {}. Let them catch up, \
+         or forget those that are gone for good.",
+        behind.join(", ")
+    );
+    let description = "Every sidecar has shipped its calls";
+    list.require(
+        "whole_ledger",
+        "lifecycle_requirements_unmet",
+        behind.is_empty(),
+        description,
+        fix,
+    );
+    Ok(())
+}
+
 /// Retires an application from any stage, through the same checklist.
 pub async fn retire(
     control: &Control,
@@ -294,7 +318,8 @@ pub async fn retire(
     application: &str,
     reason: String,
 ) -> Result<ApplicationView> {
-    tokio::time::sleep(SHIPPING).await;
+    let mut list = Checklist::default();
+    require_whole_ledger(control, actor, application, &mut list).await?;
     let mut tx = control.write(actor).await?;
     let result = async {
         let mut app = applications::concerned(&mut tx, application).await?;
@@ -302,7 +327,6 @@ pub async fn retire(
         let reason = input::note("reason", Some(reason))?
             .ok_or_else(|| Denial::invalid("reason: say why"))?;
         app.unretired()?;
-        let mut list = Checklist::default();
         facts(&tx, &app, &[], actor.human).await?.require_retirement(&mut list, app.stage);
         list.check()?;
         record(&mut tx, &mut app, Stage::Retired, actor.name.clone(), None, Some(reason)).await?;

@@ -1,7 +1,10 @@
 //! People and services, their roles, and their tokens.
 
 use jiff::Timestamp;
-use remit_policy::governance::{PrincipalId, TokenId};
+use remit_policy::{
+    governance::{PrincipalId, TokenId},
+    restore::Revoked,
+};
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use serde_json::json;
 use utoipa::ToSchema;
@@ -240,6 +243,12 @@ pub async fn update(
                 return Err(Denial::conflict("last_administrator", message).into());
             }
         }
+        for &role in before.roles.iter().filter(|role| !after.roles.contains(role)) {
+            tx.revoked(Revoked::Role(after.id, role)).await?;
+        }
+        if after.disabled && !before.disabled {
+            tx.revoked(Revoked::Principal(after.id)).await?;
+        }
         tx.audit(event.clone().detail(json!({"before": before, "after": after}))).await?;
         Ok(after)
     }
@@ -325,6 +334,7 @@ pub async fn revoke_token(
         if token.revoked_at.is_none() {
             token.revoked_at = Some(tx.now);
             tx.update("tokens", &token).await?;
+            tx.revoked(Revoked::Token(id)).await?;
             tx.audit(event.clone().detail(&token)).await?;
         }
         Ok(token)

@@ -6,6 +6,7 @@ use remit_policy::{
     governance::{denial::Stamp, diff::Diff, widening},
     ids::{ApplicationId, ReleaseId},
     manifest::Manifest,
+    restore::Revoked,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -19,6 +20,8 @@ use crate::{
     deployments::{self, DeploymentStatus, DeploymentView, InEnvironment},
     input,
 };
+
+const WITHDRAWN: &str = "application_release.withdrawn";
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Release {
@@ -151,7 +154,6 @@ pub async fn withdraw(
     version: &str,
     body: InEnvironment,
 ) -> Result<ReleaseView> {
-    let action = "application_release.withdrawn";
     let mut tx = control.write(actor).await?;
     let result = async {
         let app = applications::concerned(&mut tx, application).await?;
@@ -159,31 +161,54 @@ pub async fn withdraw(
         let reason = body.reason()?;
         let mut release = load(&tx, &app, version).await?;
         release.unwithdrawn()?;
-        let named = body.environment.as_deref().map(|one| app.environment(Some(one))).transpose()?;
-        let deployments = deployments::of_release(&tx, &release).await?;
-        let active_elsewhere = |named: &String| {
-            deployments.iter().any(|one| one.status == DeploymentStatus::Active && one.environment != *named)
-        };
-        let only = named.filter(active_elsewhere);
-        if only.is_none() {
-            release.withdrawn = Some(tx.stamp(reason.clone()));
-            tx.execute("UPDATE releases SET withdrawn = $2 WHERE id = $1", &[&release.id, &json!(release.withdrawn)]).await?;
+        let named =
+            body.environment.as_deref().map(|one| app.environment(Some(one))).transpose()?;
+        take_out(&mut tx, &app, &mut release, named, reason).await?;
+        if release.withdrawn.is_some() {
+            tx.revoked(Revoked::Release(release.id)).await?;
         }
-        let detail = json!({"version": release.version, "environment": only});
-        tx.audit(Event::new(action, release.id).application(app.id).reason(reason.clone()).detail(detail)).await?;
-        let concerned = |environment: &String| only.as_ref().is_none_or(|only| only == environment);
-        for deployment in deployments.into_iter().filter(|one| concerned(&one.environment)) {
-            changes::withdraw_for(&mut tx, &deployment, reason.clone()).await?;
-            if deployment.status != DeploymentStatus::Rejected {
-                deployments::set_status(&tx, deployment.id, DeploymentStatus::Withdrawn).await?;
-            }
-        }
-        let sql = "UPDATE deployments SET overlap = NULL
-                   WHERE application_id = $1 AND (overlap ->> 'release_id')::uuid = $2 AND environment = coalesce($3, environment)";
-        tx.execute(sql, &[&app.id, &release.id, &only]).await?;
-        certification::reconcile(&mut tx, &app).await?;
         view(&tx, release).await
     }
     .await;
-    tx.conclude(Event::new(action, version), result).await
+    tx.conclude(Event::new(WITHDRAWN, version), result).await
+}
+
+pub(crate) async fn take_out(
+    tx: &mut Write,
+    app: &Application,
+    release: &mut Release,
+    named: Option<String>,
+    reason: Option<String>,
+) -> Result<()> {
+    let deployments = deployments::of_release(tx, release).await?;
+    let active_elsewhere = |named: &String| {
+        deployments
+            .iter()
+            .any(|one| one.status == DeploymentStatus::Active && one.environment != *named)
+    };
+    let only = named.filter(active_elsewhere);
+    if only.is_none() {
+        release.withdrawn = Some(tx.stamp(reason.clone()));
+        tx.execute(
+            "UPDATE releases SET withdrawn = $2 WHERE id = $1",
+            &[&release.id, &json!(release.withdrawn)],
+        )
+        .await?;
+    }
+    let detail = json!({"version": release.version, "environment": only});
+    tx.audit(
+        Event::new(WITHDRAWN, release.id).application(app.id).reason(reason.clone()).detail(detail),
+    )
+    .await?;
+    let concerned = |environment: &String| only.as_ref().is_none_or(|only| only == environment);
+    for deployment in deployments.into_iter().filter(|one| concerned(&one.environment)) {
+        changes::withdraw_for(tx, &deployment, reason.clone()).await?;
+        if deployment.status != DeploymentStatus::Rejected {
+            deployments::set_status(tx, deployment.id, DeploymentStatus::Withdrawn).await?;
+        }
+    }
+    let sql = "UPDATE deployments SET overlap = NULL
+               WHERE application_id = $1 AND (overlap ->> 'release_id')::uuid = $2 AND environment = coalesce($3, environment)";
+    tx.execute(sql, &[&app.id, &release.id, &only]).await?;
+    certification::reconcile(tx, app).await
 }

@@ -1,7 +1,7 @@
 //! The tokens that sidecars connect with, and what each lets them see.
 
 use jiff::Timestamp;
-use remit_policy::{governance::TokenId, ids::ApplicationId};
+use remit_policy::{governance::TokenId, ids::ApplicationId, restore::Revoked};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -101,6 +101,7 @@ pub async fn revoke(control: &Control, actor: &Actor, id: TokenId) -> Result<Sid
         if token.revoked_at.is_none() {
             token.revoked_at = Some(tx.now);
             tx.update("sidecar_tokens", &token).await?;
+            tx.revoked(Revoked::SidecarToken(id)).await?;
             tx.audit(event.clone()).await?;
         }
         Ok(token)

@@ -1,12 +1,13 @@
 //! A transaction that sees one project's rows.
 
-use deadpool_postgres::Client;
+use deadpool_postgres::{Client, TimeoutType};
 use jiff::Timestamp;
 use postgres_types::{Json, ToSql};
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::timeout;
 use tokio_postgres::Row;
 
-use crate::{Control, Error, ProjectId, Result};
+use crate::{Control, Error, ProjectId, Result, control::TIMEOUT};
 
 pub type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
@@ -19,14 +20,17 @@ pub struct Tx {
 
 impl Tx {
     pub(crate) async fn begin(control: &Control, project: ProjectId, mode: &str) -> Result<Self> {
-        let tx = Self { client: Some(control.client().await?), project, now: control.now() };
+        let mut tx = Self { client: Some(control.client().await?), project, now: control.now() };
         // A stalled process must not hold a project's lock for ever.
         let begin = format!(
             "BEGIN {mode}; SET LOCAL remit.project = '{project}'; SET LOCAL jit = off;
              SET LOCAL lock_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
         );
-        tx.client().batch_execute(&begin).await?;
-        Ok(tx)
+        let Ok(begun) = timeout(TIMEOUT, tx.client().batch_execute(&begin)).await else {
+            drop(tx.client.take().map(Client::take));
+            return Err(deadpool_postgres::PoolError::Timeout(TimeoutType::Recycle).into());
+        };
+        Ok(begun.map(|()| tx)?)
     }
 
     pub fn client(&self) -> &Client {
@@ -111,7 +115,7 @@ impl Drop for Tx {
         };
         // The connection returns to the pool only once it is out of the transaction.
         runtime.spawn(async move {
-            if client.batch_execute("ROLLBACK").await.is_err() {
+            if !matches!(timeout(TIMEOUT, client.batch_execute("ROLLBACK")).await, Ok(Ok(()))) {
                 drop(Client::take(client));
             }
         });

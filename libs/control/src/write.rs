@@ -9,7 +9,8 @@ use remit_policy::{
         denial::{Kind, Stamp},
     },
     ids::ApplicationId,
-    snapshot::{Entry, EntryId, HoldTarget, Version},
+    restore::{Revocation, Revoked},
+    snapshot::{Entry, EntryId, Version},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -142,10 +143,8 @@ impl Write {
             Entry::Upstream(upstream) => (Some(&upstream.environment), None),
             Entry::Agent(agent) => (Some(&agent.id.environment), Some(agent.id.application)),
             Entry::Key(key) => (Some(&key.agent.environment), Some(key.agent.application)),
-            Entry::Hold(hold) => match hold.target {
-                HoldTarget::Application(id) => (hold.environment.as_ref(), Some(id)),
-                _ => (hold.environment.as_ref(), None),
-            },
+            Entry::Hold(hold) => (hold.environment.as_ref(), hold.application()),
+            Entry::Revocation(_) => (None, None),
         };
         let (id, text) = (serde_json::to_string(&entry.id())?, serde_json::to_string(&entry)?);
         let sql =
@@ -158,6 +157,11 @@ impl Write {
             self.head.snapshot.sequence = next;
         }
         Ok(())
+    }
+
+    /// Has sidecars remember that something was taken away, so that no restore gives it back.
+    pub(crate) async fn revoked(&mut self, of: Revoked) -> Result<()> {
+        self.publish(Entry::Revocation(Revocation { id: uuid::Uuid::now_v7(), of })).await
     }
 
     pub async fn unpublish(&mut self, id: EntryId) -> Result<()> {
@@ -180,7 +184,12 @@ impl Write {
     }
 
     /// Commits without waiting for sidecars, and gives the snapshot's version.
-    pub async fn commit_now(self) -> Result<Version> {
+    pub async fn commit_now(mut self) -> Result<Version> {
+        // Each version has an entry of its own, so that the log tells apart two histories of it.
+        if self.head != self.locked && self.head.audit_hash == self.locked.audit_hash {
+            let event = Event::new("snapshot.published", self.project).detail(self.head.snapshot);
+            self.audit(event).await?;
+        }
         let Head { audit_sequence, audit_hash, snapshot } = self.head;
         if self.head != self.locked {
             let sql =

@@ -20,6 +20,11 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
+    /// An id that equal things share.
+    pub fn uuid(self) -> uuid::Uuid {
+        uuid::Builder::from_custom_bytes(std::array::from_fn(|i| self.0[i])).into_uuid()
+    }
+
     /// The digest of a value's canonical JSON, which neither key order nor spacing changes.
     pub fn of_json(value: &impl Serialize) -> Result<Self, JsonError> {
         let text = serde_json::to_string(value).map_err(JsonError::new)?;

@@ -36,6 +36,14 @@ ids! {
     HoldId,
     KeyId,
     ReleaseId,
-    /// Chosen by a sidecar, and kept in its state folder.
     SidecarId,
+    /// Chosen by a sidecar, kept in its state folder, and shown only to admin.
+    SidecarSecret,
+}
+
+impl SidecarSecret {
+    /// Ids are public and tokens are shared, so only this keeps one sidecar from speaking for another.
+    pub fn id(self) -> SidecarId {
+        SidecarId(crate::digest::Digest::of(self.0).uuid())
+    }
 }

@@ -19,6 +19,7 @@ pub mod link;
 pub mod manifest;
 pub mod pins;
 pub mod refusal;
+pub mod restore;
 pub mod rules;
 pub mod snapshot;
 pub mod tier;

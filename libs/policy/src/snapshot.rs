@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -10,12 +10,14 @@ use utoipa::ToSchema;
 use crate::{
     decide::VerifiedFunctions,
     digest::Digest,
+    evidence::checkpoint::Checkpoint,
     function::Function,
     glob::Glob,
     ids::{ApplicationId, DeploymentId, GateId, HoldId, KeyId, ReleaseId},
     instructions::Template,
     manifest::Manifest,
     pins::Pins,
+    restore::Revocation,
     tier::Tier,
     upstream::{Protocol, Upstream},
 };
@@ -36,6 +38,8 @@ pub struct Delta {
     pub to: Version,
     pub put: Vec<Entry>,
     pub remove: Vec<EntryId>,
+    /// The audit log as it stood at `to`, by which a restored database is recognised.
+    pub checkpoint: Option<Arc<Checkpoint>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +49,7 @@ pub enum Entry {
     Agent(Arc<Agent>),
     Key(Arc<Key>),
     Hold(Arc<Hold>),
+    Revocation(Revocation),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -54,6 +59,7 @@ pub enum EntryId {
     Agent(AgentId),
     Key(Digest),
     Hold(HoldId),
+    Revocation(Revocation),
 }
 
 impl Entry {
@@ -66,6 +72,7 @@ impl Entry {
             Self::Agent(agent) => EntryId::Agent(agent.id.clone()),
             Self::Key(key) => EntryId::Key(key.hash),
             Self::Hold(hold) => EntryId::Hold(hold.id),
+            Self::Revocation(revocation) => EntryId::Revocation(*revocation),
         }
     }
 }
@@ -161,7 +168,7 @@ pub enum HoldTarget {
 }
 
 impl Hold {
-    fn application(&self) -> Option<ApplicationId> {
+    pub fn application(&self) -> Option<ApplicationId> {
         match self.target {
             HoldTarget::Application(id) => Some(id),
             _ => None,
@@ -217,6 +224,8 @@ pub struct Snapshot {
     agents: HashMap<AgentId, Arc<Agent>>,
     keys: HashMap<Digest, Arc<Key>>,
     pub holds: Holds,
+    revocations: HashSet<Revocation>,
+    pub checkpoint: Option<Arc<Checkpoint>>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -241,7 +250,7 @@ impl Snapshot {
         if delta.from == Version::default() {
             *self = Self::default();
         }
-        self.version = delta.to;
+        (self.version, self.checkpoint) = (delta.to, delta.checkpoint);
         delta.remove.into_iter().for_each(|id| self.remove(id));
         delta.put.into_iter().for_each(|entry| self.put(entry));
         Ok(())
@@ -256,6 +265,7 @@ impl Snapshot {
             Entry::Agent(agent) => drop(self.agents.insert(agent.id.clone(), agent)),
             Entry::Key(key) => drop(self.keys.insert(key.hash, key)),
             Entry::Hold(hold) => self.holds.insert(hold),
+            Entry::Revocation(revocation) => drop(self.revocations.insert(revocation)),
         }
     }
 
@@ -267,6 +277,7 @@ impl Snapshot {
             EntryId::Agent(id) => drop(self.agents.remove(&id)),
             EntryId::Key(hash) => drop(self.keys.remove(&hash)),
             EntryId::Hold(id) => self.holds.remove(id),
+            EntryId::Revocation(revocation) => drop(self.revocations.remove(&revocation)),
         }
     }
 
@@ -275,8 +286,10 @@ impl Snapshot {
         let put = (self.upstreams().map(|upstream| Entry::Upstream(upstream.config.clone())))
             .chain(self.agents.values().cloned().map(Entry::Agent))
             .chain(self.keys.values().cloned().map(Entry::Key))
-            .chain(self.holds.0.values().flatten().cloned().map(Entry::Hold));
-        Delta { to: self.version, put: put.collect(), ..Delta::default() }
+            .chain(self.holds.0.values().flatten().cloned().map(Entry::Hold))
+            .chain(self.revocations.iter().copied().map(Entry::Revocation));
+        let (to, checkpoint) = (self.version, self.checkpoint.clone());
+        Delta { to, put: put.collect(), checkpoint, ..Delta::default() }
     }
 
     pub fn key(&self, hash: &Digest) -> Option<&Arc<Key>> {

@@ -10,7 +10,7 @@ use std::{
     io::{self, Write},
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -24,7 +24,9 @@ use tokio::sync::Notify;
 use self::refusals::Refusals;
 
 const SYNC_EVERY: Duration = Duration::from_millis(50);
-const BATCH_BYTES: usize = 1 << 20;
+const BATCH_BYTES: usize = 256 << 10;
+/// What the write buffer keeps after a burst or a long prompt.
+const BUFFER_BYTES: usize = 64 << 10;
 const SEGMENT_BYTES: u64 = 8 << 20;
 
 pub struct Spool {
@@ -36,9 +38,28 @@ pub struct Spool {
     writer: Mutex<Writer>,
     /// The newest segment, and how much of it is sealed and synced. Only that much is shipped, so
     /// that admin never holds a batch that a power cut could make us seal differently.
-    synced: Mutex<(PathBuf, u64)>,
+    synced: Mutex<Synced>,
+    shipped: Mutex<Shipped>,
     written: Notify,
     shippable: Notify,
+}
+
+#[derive(Clone)]
+struct Synced {
+    segment: PathBuf,
+    length: u64,
+    at: Instant,
+}
+
+/// How far this process's chain has been shipped.
+#[derive(Default)]
+struct Shipped {
+    segment: PathBuf,
+    length: u64,
+    /// Admin has every call from before this, of any process.
+    until: Option<Instant>,
+    /// Admin has lost what it was sent.
+    lost: bool,
 }
 
 struct Writer {
@@ -92,6 +113,7 @@ impl Writer {
                 self.length += self.buffer.len() as u64;
                 self.calls_written = self.calls;
                 self.buffer.clear();
+                self.buffer.shrink_to(BUFFER_BYTES);
                 if self.failure.take().is_some() {
                     tracing::info!("the spool can be written again");
                 }
@@ -137,9 +159,36 @@ impl Spool {
             calls_written: 0,
             refusals: Refusals::default(),
         };
-        let (written, shippable) = Default::default();
-        let (writer, synced) = (writer.into(), (path, 0).into());
-        Ok(Self { root, dir, chain, _lock: lock, writer, synced, written, shippable })
+        let (shipped, written, shippable) = Default::default();
+        let synced = Synced { segment: path, length: 0, at: Instant::now() }.into();
+        let writer = writer.into();
+        Ok(Self { root, dir, chain, _lock: lock, writer, synced, shipped, written, shippable })
+    }
+
+    /// What is on disk and not yet with admin, from earlier starts too.
+    pub fn backlog_bytes(&self) -> u64 {
+        let shipped = self.shipped.lock();
+        let chains = segment::list(&self.root).unwrap_or_default();
+        let segments = chains.iter().flat_map(|chain| segment::list(chain).unwrap_or_default());
+        let unshipped = |segment: PathBuf| {
+            let done = if segment == shipped.segment { shipped.length } else { 0 };
+            segment.metadata().map_or(0, |file| file.len().saturating_sub(done))
+        };
+        segments.map(unshipped).sum()
+    }
+
+    /// How old a call that admin lacks can be, if that is known.
+    pub fn behind(&self) -> Option<Duration> {
+        if self.backlog_bytes() == 0 {
+            return Some(Duration::ZERO);
+        }
+        self.shipped.lock().until.map(|until| until.elapsed())
+    }
+
+    /// Ships once more what is still on disk.
+    pub fn ship_again(&self) {
+        self.shipped.lock().lost = true;
+        self.shippable.notify_one();
     }
 
     pub fn health(&self) -> Result<(), Refusal> {
@@ -228,7 +277,7 @@ impl Spool {
             return false;
         }
         let (file, length) = (writer.file.clone(), writer.length);
-        let reached = (writer.path.clone(), length);
+        let reached = Synced { segment: writer.path.clone(), length, at: Instant::now() };
         if length >= SEGMENT_BYTES
             && !last
             && let Ok((path, next)) = segment::create(&self.dir, &writer.sealer)
@@ -236,7 +285,7 @@ impl Spool {
             (writer.path, writer.file, writer.length) = (path, next.into(), 0);
         }
         drop(writer);
-        let is_new = synced.1 == 0 || synced.0 != reached.0;
+        let is_new = synced.length == 0 || synced.segment != reached.segment;
         let named =
             if is_new { File::open(&self.dir).and_then(|dir| dir.sync_all()) } else { Ok(()) };
         if let Err(error) = named.and_then(|()| file.sync_data()) {

@@ -169,10 +169,62 @@ async fn tampering_in_the_database_shows() {
 }
 
 #[tokio::test]
+async fn a_chain_that_is_deleted_or_rewritten_whole_shows_against_the_audit_log() {
+    let remit = Remit::start().await;
+    let (sidecar, mut chain) = (as_sidecar(&remit), chain());
+    let mut forged = chain.clone();
+    chain.call("true", model(), |_| {});
+    chain.ship(&sidecar).await;
+    for _ in 0..2 {
+        ledger::maintain(&remit.control, 5).await.unwrap();
+    }
+    assert_eq!(faults(&remit).await, []);
+    assert_eq!(
+        column(&remit, "/v1/audit?action=ledger.anchored", "actor").await,
+        json!(["system"])
+    );
+
+    let delete = "DELETE FROM ledger_batches; DELETE FROM ledger_chains";
+    remit.database.superuser().await.batch_execute(delete).await.unwrap();
+    assert_eq!(faults(&remit).await, [(1, "erased".into())]);
+    forged.call("false", model(), |_| {});
+    forged.ship(&sidecar).await;
+    ledger::maintain(&remit.control, 5).await.unwrap();
+    assert_eq!(faults(&remit).await, [(1, "erased".into())]);
+}
+
+#[tokio::test]
+async fn each_filter_finds_its_rare_calls_across_many_days() {
+    let remit = Remit::start().await;
+    let mut chain = chain();
+    for day in 0..20 {
+        chain.call("llm", model(), |_| {});
+        if day % 6 == 0 {
+            chain.call("rare", model(), |call| call.environment = Some("dev".into()));
+            chain.decide("typo", model(), |call| call.refused = Some(Code::UpstreamNotFound));
+        }
+        chain.at -= 86_400 * SECOND;
+    }
+    chain.ship(&as_sidecar(&remit)).await;
+    for (filter, upstream, count) in [
+        ("upstream=rare", "rare", 4),
+        ("environment=dev&verdict=allowed", "rare", 4),
+        ("upstream=typo", "typo", 4),
+        ("verdict=denied", "typo", 4),
+        ("code=upstream_not_found&limit=3", "typo", 3),
+        ("environment=prod&verdict=allowed", "llm", 20),
+        ("environment=dev&upstream=llm", "", 0),
+    ] {
+        let found = column(&remit, &format!("/v1/calls?{filter}"), "upstream").await;
+        assert_eq!(found, json!(vec![upstream; count]), "{filter}");
+    }
+}
+
+#[tokio::test]
 async fn pages_and_summaries_agree_with_the_calls_for_any_period() {
     let remit = Remit::start().await;
     let mut chain = chain();
-    let times: Vec<_> = (0..40).map(|step| chain.at - (step / 2) * 4321 * SECOND).collect();
+    let times: Vec<_> = (0..40).map(|step| chain.at - (step / 2) * 24_321 * SECOND).collect();
     for &at in &times {
         chain.call("llm", model(), |call| call.at = at);
     }
@@ -191,6 +243,8 @@ async fn pages_and_summaries_agree_with_the_calls_for_any_period() {
         (times[6], times[6] + 1),
         (times[9] + 1, times[7]),
         (times[2], times[30]),
+        (times[38] - 70 * SECOND, times[0] + 70 * SECOND),
+        (times[4] - 4000 * SECOND, times[4] + 4000 * SECOND),
     ] {
         let [from, to] = [since, until].map(|at| Timestamp::from_microsecond(at).unwrap());
         let expected = times.iter().filter(|at| (since..until).contains(at)).count();

@@ -56,7 +56,7 @@ async fn a_stalled_sidecar_is_pending_by_name_and_catches_up_when_it_returns() {
     until_statuses(&remit, json!({"brisk": "current", "stalled": "current"})).await;
     assert_eq!(counts(&remit, version).await, (2, 0));
 
-    let path = format!("/v1/sidecars/{}", stalled.id);
+    let path = format!("/v1/sidecars/{}", stalled.secret.id());
     remit.admin.delete(&path).await.refused(409, "conflict");
     stalled.hang_up();
     until_statuses(&remit, json!({"brisk": "current", "stalled": "disconnected"})).await;
@@ -98,31 +98,29 @@ async fn a_token_sees_only_its_scope_and_only_until_it_is_revoked() {
     }
     peer.connect(&as_sidecar(&remit)).await;
     peer.heartbeat().await.unwrap();
-    assert_eq!(
-        peer.snapshot.whole().put.len(),
-        1,
-        "a wider token gets what the narrow one did not"
-    );
+    let holds = peer.snapshot.whole().put.into_iter().filter(|it| matches!(it, Entry::Hold(_)));
+    assert_eq!(holds.count(), 1, "a wider token gets what the narrow one did not");
 }
 
 #[tokio::test]
-async fn a_restored_database_needs_a_new_epoch() {
+async fn knowing_a_sidecars_id_does_not_let_another_speak_for_it() {
     let remit = Remit::start().await;
-    hold(&remit, "prod").await;
-    let mut peer = Peer::current("a", &as_sidecar(&remit)).await;
-    let restore = "DELETE FROM snapshot_entries; UPDATE heads SET snapshot_sequence = 0";
-    remit.database.superuser().await.batch_execute(restore).await.unwrap();
-    while peer.hear().await.is_some() {
-        peer.acknowledge().await;
-    }
-    peer.connect(&as_sidecar(&remit)).await;
-    assert_eq!(peer.heartbeat().await, None);
-    until_statuses(&remit, json!({"a": "pending"})).await;
+    let mut absent = Peer::current("absent", &as_sidecar(&remit)).await;
+    absent.hang_up();
+    let (_, version) = hold(&remit, "prod").await;
+    let id = text(&remit.auditor.get("/v1/sidecars").await.ok()["items"][0]["id"]);
+    let mut other = Peer::new("other");
+    other.secret = id.parse().unwrap();
+    other.connect(&as_sidecar(&remit)).await;
+    tokio::spawn(other.follow());
+    until_statuses(&remit, json!({"absent": "pending", "other": "current"})).await;
+    assert_eq!(counts(&remit, version).await, (1, 1));
 
-    remit.admin.post("/v1/epochs", json!({})).await.ok();
-    peer.connect(&as_sidecar(&remit)).await;
-    assert!(peer.heartbeat().await.unwrap().epoch > 1);
-    assert!(peer.snapshot.whole().put.is_empty());
+    let mut chain = remit_tests::scripted::Chain::new(Uuid::new_v4().to_string().parse().unwrap());
+    chain.ship(&as_sidecar(&remit)).await;
+    chain.sidecar = absent.secret;
+    let batch = chain.seal(true);
+    chain.post(&as_sidecar(&remit), batch).await.refused(403, "forbidden");
 }
 
 #[tokio::test]

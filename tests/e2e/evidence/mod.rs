@@ -6,6 +6,7 @@ mod calls;
 mod drafts;
 mod ledger;
 mod link;
+mod restore;
 
 use remit_tests::{Api, Remit};
 

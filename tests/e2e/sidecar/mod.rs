@@ -2,9 +2,11 @@
 
 mod approvals;
 mod calls;
+mod crowds;
 mod input;
 mod limits;
 mod outage;
+mod partition;
 mod shutdown;
 mod spool;
 mod stops;
@@ -45,6 +47,11 @@ async fn summary(scene: &Scene, calls: u64) -> Value {
 
 async fn with_killable_admin(fields: Value) -> Scene {
     Scene::on(remit_tests::Remit::start_process().await, fields).await
+}
+
+async fn stale_after(scene: &Scene, seconds: u32) {
+    let policy = json!({"low_stale_after_seconds": seconds});
+    scene.remit.admin.put("/v1/tier-policy", policy).await.ok();
 }
 
 fn kill_admin(scene: &mut Scene) {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use remit_tests::{Process, SECRET, Scene, Signal, remit, until};
+use remit_tests::{Process, Remit, SECRET, Scene, Sidecar, Signal, remit, until};
 
 use super::{any_model, assert_cut, open_stream};
 
@@ -32,17 +32,43 @@ async fn a_stream_that_outlasts_the_drain_is_ended_with_an_error() {
     assert_cut(stream, "The sidecar is stopping").await;
 }
 
+async fn hand_over(to: &Remit, sidecar: &Sidecar) -> Process {
+    let (address, state) = (sidecar.address.to_string(), sidecar.state.path());
+    let mut command = remit(&["proxy", "--upgrade", "--admin-url", &to.url, "--listen", &address]);
+    command.env("REMIT_TOKEN", &to.sidecar_token).env("REMIT_STATE_DIR", state);
+    command.env("REMIT_SECRET_UPSTREAM", SECRET);
+    let mut successor = Process::spawn(command);
+    successor
+        .until("it waits for the listener", async || state.join("upgrade.sock").exists())
+        .await;
+    sidecar.signal(Signal::SIGQUIT);
+    successor
+}
+
+#[tokio::test]
+async fn during_an_upgrade_a_suspension_waits_for_the_process_that_holds_the_streams() {
+    let scene = Scene::with(any_model()).await;
+    let stream = open_stream(&scene, &scene.agent).await;
+    let successor = hand_over(&scene.remit, &scene.sidecar).await;
+    until("it has the listener", async || successor.log().contains("is listening")).await;
+    scene.sidecar.signal(Signal::SIGSTOP);
+    let agent = scene.sidecar.agent(&scene.app.key);
+    let later = scene.remit.application("later", any_model()).await;
+    let linked = async || scene.sidecar.agent(&later.key).chat("m").await.status == 200;
+    until("the successor is linked", linked).await;
+
+    let hold = scene.remit.suspend(&scene.app).await;
+    assert_eq!(hold["sidecars"], serde_json::json!({"acknowledged": 0, "pending": 1}));
+    agent.chat("m").await.refused(403, "application_suspended");
+    scene.sidecar.signal(Signal::SIGCONT);
+    assert_cut(stream, "application_suspended").await;
+    let sidecars = async || scene.remit.auditor.get("/v1/sidecars").await.ok();
+    until("it is current", async || sidecars().await["items"][0]["status"] == "current").await;
+}
+
 #[tokio::test]
 async fn an_upgrade_under_load_drops_no_call() {
     let mut scene = Scene::with(any_model()).await;
-    let (address, state) =
-        (scene.sidecar.address.to_string(), scene.sidecar.state.path().to_owned());
-    let mut command =
-        remit(&["proxy", "--upgrade", "--admin-url", &scene.remit.url, "--listen", &address]);
-    command
-        .env("REMIT_TOKEN", &scene.remit.sidecar_token)
-        .env("REMIT_STATE_DIR", &state)
-        .env("REMIT_SECRET_UPSTREAM", SECRET);
     let done = Cell::new(false);
     let load = (0..4).map(async |_| {
         while !done.get() {
@@ -50,11 +76,7 @@ async fn an_upgrade_under_load_drops_no_call() {
         }
     });
     let upgrade = async {
-        let mut successor = Process::spawn(command);
-        successor
-            .until("it waits for the listener", async || state.join("upgrade.sock").exists())
-            .await;
-        scene.sidecar.signal(Signal::SIGQUIT);
+        let successor = hand_over(&scene.remit, &scene.sidecar).await;
         assert!(scene.sidecar.exited().await.success());
         done.set(true);
         successor

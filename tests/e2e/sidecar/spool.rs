@@ -123,3 +123,27 @@ async fn a_flood_of_refusals_is_counted_in_little_space() {
     restart_admin(&mut scene).await;
     assert_eq!(summary(&scene, 2400).await["denied"], 2400);
 }
+
+#[tokio::test]
+async fn an_application_is_not_retired_as_unused_while_its_calls_wait_in_a_spool() {
+    let mut scene = with_killable_admin(any_model()).await;
+    let unused = scene.remit.application("unused", any_model()).await;
+    kill_admin(&mut scene);
+    scene.agent.chat("m").await.ok();
+    scene.sidecar.kill();
+    restart_admin(&mut scene).await;
+    let retire = async |path: &str| {
+        let body = serde_json::json!({"status": "retired", "reason": "Unused"});
+        scene.remit.governance.post(&format!("{path}/status"), body).await
+    };
+    let unmet = async || {
+        retire(&scene.app.path).await.refused(409, "lifecycle_requirements_unmet")["missing"][0]["id"].clone()
+    };
+    assert_eq!(unmet().await, "whole_ledger");
+    scene.sidecar.restart().await;
+    assert_eq!(unmet().await, "deprecated");
+
+    // One that stopped cleanly left nothing behind.
+    scene.sidecar.terminate().await;
+    retire(&unused.path).await.ok();
+}

@@ -76,6 +76,49 @@ async fn the_link_to_admin_uses_tls() {
 }
 
 #[tokio::test]
+async fn admins_certificate_rotates_without_a_restart() {
+    let (remit, first, second) = (Remit::start().await, Pki::generate(), Pki::generate());
+    let admin = remit
+        .replica(&["--tls-cert", flag(&first.certificate), "--tls-key", flag(&first.key)])
+        .await;
+    let trusts = async |pki: &Pki| {
+        pki.client().build().unwrap().get(format!("{}/-/ready", admin.url)).send().await.is_ok()
+    };
+    until("it serves", async || trusts(&first).await).await;
+    std::fs::copy(&second.certificate, &first.certificate).unwrap();
+    std::fs::copy(&second.key, &first.key).unwrap();
+    until("the new certificate is served", async || trusts(&second).await).await;
+    assert!(!trusts(&first).await);
+}
+
+#[tokio::test]
+async fn the_database_is_reached_over_verified_tls() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+
+    let (mut remit, pki) = (Remit::start().await, Pki::generate());
+    let refusal = async |url: &str, flags: &[&str]| {
+        let mut admin = remit_tests::remit(&["admin", "--listen", "127.0.0.1:0"]);
+        remit_tests::run(admin.env("REMIT_DATABASE_URL", url).args(flags)).await.failed()
+    };
+    let (url, trust) = (remit.database.url.clone(), ["--database-ca-file", flag(&pki.ca)]);
+    assert!(refusal(&url, &trust).await.contains("does not support TLS"));
+
+    let data = remit.database.files();
+    for (from, to) in [(&pki.certificate, "server.crt"), (&pki.key, "server.key")] {
+        std::fs::copy(from, data.join(to)).unwrap();
+        std::fs::set_permissions(data.join(to), PermissionsExt::from_mode(0o600)).unwrap();
+        chown(data.join(to), Some(data.metadata().unwrap().uid()), None).unwrap();
+    }
+    remit.database.superuser().await.batch_execute("ALTER SYSTEM SET ssl = on").await.unwrap();
+    std::fs::write(data.join("pg_hba.conf"), "hostssl all all 127.0.0.1/32 password\n").unwrap();
+    remit.database.restart();
+    let distrusted = refusal(&format!("{url}?sslmode=require"), &[]).await;
+    assert!(distrusted.contains("invalid peer certificate"), "{distrusted}");
+    let admin = remit.replica(&trust).await;
+    remit.auditor.at(&admin.url).get("/v1/applications").await.ok();
+}
+
+#[tokio::test]
 async fn the_listener_speaks_tls_and_http2_and_its_certificate_rotates() {
     let (scene, first, second) = (Scene::with(any_model()).await, Pki::generate(), Pki::generate());
     let sidecar = scene.remit.spawn_sidecar(

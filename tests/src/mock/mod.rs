@@ -3,6 +3,7 @@
 mod mcp;
 mod model;
 mod raw;
+mod relay;
 mod tls;
 
 use std::{
@@ -38,6 +39,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use mcp::{McpMock, tool};
 pub use model::{INPUT_TOKENS, OUTPUT_TOKENS, echo, model_reply};
 pub use raw::{RawMock, raw_call, read_message};
+pub use relay::Relay;
 pub use tls::Pki;
 
 use crate::within;

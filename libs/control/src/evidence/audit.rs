@@ -104,7 +104,7 @@ pub async fn checkpoint(control: &Control, actor: &Actor, keys: &KeyFile) -> Res
     sign(&control.read(actor.project).await?, keys).await
 }
 
-pub(super) async fn sign(tx: &Tx, keys: &KeyFile) -> Result<Checkpoint> {
+pub(crate) async fn sign(tx: &Tx, keys: &KeyFile) -> Result<Checkpoint> {
     let head = tx.query_one("SELECT audit_sequence, audit_hash FROM heads", &[]).await?;
     Ok(Checkpoint::sign(&keys.signing_key()?, tx.project, head.get(0), head.get(1), tx.now))
 }

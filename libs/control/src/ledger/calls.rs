@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use remit_policy::{
     call::Resource,
     evidence::runs::label,
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
-use super::{read, row::name, runs};
+use super::{days, read, row::name, runs, totals::DAY};
 use crate::{Actor, Control, Denial, Page, Paging, Result, Tx, applications};
 
 /// A call's time, chain and number. The time finds its partition, and makes the id a cursor too.
@@ -188,38 +188,55 @@ pub async fn list(
         None => None,
     };
     let application = applications::filter(&tx, filter.application.as_deref()).await?;
+    let (mut since, mut until) =
+        (filter.since.unwrap_or(Timestamp::MIN), filter.until.unwrap_or(Timestamp::MAX));
+    let just_after = |at: Timestamp| at.checked_add(SignedDuration::from_micros(1)).unwrap_or(at);
+    if let Some(run) = &spell {
+        since = since.max(run.tally.started_at);
+        until = until.min(just_after(run.tally.last_call_at));
+    }
+    until = after.map_or(until, |id| until.min(just_after(id.at)));
+    let [since, until] = [since, until].map(|time| time.max(Timestamp::UNIX_EPOCH));
     let sql = format!(
         "{SELECT} WHERE ($1::uuid IS NULL OR application_id = $1)
              AND ($2::text IS NULL OR environment = $2) AND ($3::text IS NULL OR upstream = $3)
              AND ($4::text IS NULL OR run = $4)
-             AND ($5::uuid IS NULL OR key_id = $5 AND step AND run IS NULL AND at BETWEEN $6 AND $7)
-             AND ($8::bool IS NULL OR (refused IS NOT NULL) = $8) AND ($9::text IS NULL OR refused = $9)
-             AND ($10::timestamptz IS NULL OR at >= $10) AND ($11::timestamptz IS NULL OR at < $11)
-             AND ($12::timestamptz IS NULL OR at <= $12 AND (at, chain_id, n) < ($12, $13, $14))
-         ORDER BY at DESC, chain_id DESC, n DESC LIMIT $15"
+             AND ($5::uuid IS NULL OR key_id = $5 AND step AND run IS NULL)
+             AND ($6::bool IS NULL OR (refused IS NOT NULL) = $6) AND ($7::text IS NULL OR refused = $7)
+             AND at >= $8 AND at < $9
+             AND ($10::timestamptz IS NULL OR at < $10 OR (chain_id, n) < ($11, $12))
+         ORDER BY at DESC, chain_id DESC, n DESC LIMIT $13"
     );
-    let rows = tx
-        .query(
-            &sql,
-            &[
-                &application,
-                &filter.environment,
-                &filter.upstream,
-                &filter.run.as_deref().filter(|_| spell.is_none()).map(|run| name(run.into())),
-                &spell.as_ref().map(|run| run.key_id),
-                &spell.as_ref().map(|run| run.tally.started_at),
-                &spell.as_ref().map(|run| run.tally.last_call_at),
-                &filter.verdict.map(|verdict| verdict == Verdict::Denied),
-                &filter.code.map(<&str>::from),
-                &super::bound(filter.since),
-                &super::bound(filter.until),
-                &after.map(|id| id.at),
-                &after.map(|id| id.chain),
-                &after.map(|id| id.n),
-                &paging.fetch()?,
-            ],
-        )
-        .await?;
+    let run = filter.run.as_deref().filter(|_| spell.is_none()).map(|run| name(run.into()));
+    let days = days::matching(&tx, application, filter, (since, until)).await?;
+    let (mut rows, mut days, mut at_once) = (Vec::new(), days.as_slice(), 1);
+    // Most pages fill from one day, and a query over every partition is slow even to plan.
+    while let wanted @ 1.. = paging.fetch()? - rows.len() as i64
+        && let Some(some @ [newest, ..]) = days.split_off(..at_once.min(days.len()))
+    {
+        let found = tx
+            .query(
+                &sql,
+                &[
+                    &application,
+                    &filter.environment,
+                    &filter.upstream,
+                    &run,
+                    &spell.as_ref().map(|run| run.key_id),
+                    &filter.verdict.map(|verdict| verdict == Verdict::Denied),
+                    &filter.code.map(<&str>::from),
+                    &since.max(some[some.len() - 1]),
+                    &until.min(*newest + SignedDuration::from_secs(DAY)),
+                    &after.map(|id| id.at),
+                    &after.map(|id| id.chain),
+                    &after.map(|id| id.n),
+                    &wanted,
+                ],
+            )
+            .await?;
+        rows.extend(found);
+        at_once *= 2;
+    }
     Ok(paging.page(rows.iter().map(Call::read).collect::<Result<_>>()?, |call| call.id.clone()))
 }
 

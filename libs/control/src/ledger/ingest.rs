@@ -128,10 +128,14 @@ async fn store(
                  head_hash, pruned_batch, pruned_hash)
              VALUES ($1, $2, $3, $4, 0, $5, 0, $5)
              ON CONFLICT (project_id, id) DO UPDATE SET received_at = $4
-             RETURNING head_batch, head_hash, pruned_batch, closed, abandoned",
+             RETURNING head_batch, head_hash, pruned_batch, closed, abandoned, sidecar_id",
             &[&tx.project, &id, &sidecar, &now, &Digest::default()],
         )
         .await?;
+    if sidecar != chain.get(5) {
+        let message = format!("The chain {id} is another sidecar's.");
+        return Err(Denial::forbidden("forbidden", message).into());
+    }
     let mut head = Position { batch: chain.get::<_, i64>(0).cast_unsigned(), hash: chain.get(1) };
     let pruned = 1..=chain.get::<_, i64>(2).cast_unsigned();
     let (mut closed, abandoned): (bool, bool) = (chain.get(3), chain.get(4));
@@ -193,6 +197,9 @@ async fn store(
     .await?;
     let mut open: Vec<_> = open.into_values().collect();
     if closed {
+        // A process that closes its own chain has stopped, and has left nothing behind.
+        let sql = "UPDATE sidecars SET shipped_at = 'infinity' WHERE id = $1 AND chain_id = $2";
+        tx.execute(sql, &[&sidecar, &id]).await?;
         finished.append(&mut open);
         finished.extend(take_open(tx, id).await?);
     } else if !open.is_empty() {

@@ -1,6 +1,8 @@
 //! The ledger: the batches that sidecars seal, and the calls, totals and runs derived from them.
 
+mod anchors;
 pub mod calls;
+mod days;
 mod ingest;
 mod refusals;
 pub mod resources;

@@ -1,9 +1,10 @@
-//! Upkeep: giving up on dead chains, and removing what is past its time.
+//! Upkeep: giving up on dead chains, anchoring the others, and removing what is past its time.
 
 use jiff::{SignedDuration, Timestamp};
 use remit_policy::ids::ChainId;
 
 use super::{
+    anchors,
     ingest::{finish, take_open},
     refusals, start_of_day,
 };
@@ -22,6 +23,7 @@ pub async fn maintain(control: &Control, days: u32) -> Result<()> {
     for project in projects::all(control).await? {
         abandon_dead_chains(control, project.id).await?;
         refusals::audit(control, project.id).await?;
+        anchors::add(control, project.id).await?;
         prune_batches(control, project.id, cutoff).await?;
         prune_derived(control, project.id, cutoff).await?;
     }
@@ -53,6 +55,9 @@ async fn prune_batches(control: &Control, project: ProjectId, cutoff: Timestamp)
     let sql = "SELECT id FROM ledger_chains AS chain WHERE $1 > (
                    SELECT received_at FROM ledger_batches WHERE chain_id = chain.id ORDER BY number LIMIT 1)";
     let chains = control.read(project).await?.query(sql, &[&cutoff]).await?;
+    if !chains.is_empty() {
+        anchors::release(control, project, cutoff).await?;
+    }
     for chain in chains.iter().map(|row| row.get::<_, ChainId>(0)) {
         while prune_chain(control, project, chain, cutoff).await? {}
     }
@@ -87,7 +92,8 @@ async fn prune_chain(
 async fn prune_derived(control: &Control, project: ProjectId, cutoff: Timestamp) -> Result<()> {
     let tx = control.transaction(project).await?;
     for sql in [
-        "DELETE FROM call_totals WHERE hour < $1",
+        "DELETE FROM call_totals WHERE start < $1",
+        "DELETE FROM call_days WHERE day < $1",
         "DELETE FROM resource_totals WHERE day < $1",
         "DELETE FROM replays WHERE created_at < $1",
         "DELETE FROM runs WHERE started_at < $1 AND last_call_at < $1",

@@ -103,8 +103,7 @@ pub(super) async fn add(tx: &Tx, rows: &[Row]) -> Result<()> {
 async fn add_named(tx: &Tx, rows: &[&Row]) -> Result<Vec<Stored>> {
     let mut runs = HashMap::<Uuid, Stored>::new();
     for row in rows {
-        let digest = Digest::of(json(&(row.agent(), &row.run)));
-        let id = uuid::Builder::from_custom_bytes(std::array::from_fn(|i| digest.0[i])).into_uuid();
+        let id = Digest::of(json(&(row.agent(), &row.run))).uuid();
         match runs.get_mut(&id) {
             Some(run) => run.tally.absorb(row.tally()),
             None => runs.extend(Stored::begin(row, id).map(|run| (id, run))),

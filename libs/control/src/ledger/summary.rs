@@ -1,4 +1,4 @@
-//! Sums over calls. Whole hours come from the totals, and only the ends of a period from calls.
+//! Sums over calls. Whole days, hours and minutes come from the totals, and only the rest from calls.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    read,
-    totals::{EVERY_APPLICATION, HOUR, floor},
+    columns, read,
+    totals::{DAY, EVERY_APPLICATION, SPANS, floor},
 };
 use crate::{Actor, Control, Result, Tx, applications};
 
@@ -55,14 +55,20 @@ pub async fn get(control: &Control, actor: &Actor, filter: &Filter) -> Result<Su
 pub(crate) async fn load(tx: &Tx, filter: &Filter) -> Result<Summary> {
     let application = applications::filter(tx, filter.application.as_deref()).await?;
     // No call is this old or this new, and unlike the ends of time these can be rounded.
-    let (earliest, latest) = (Timestamp::UNIX_EPOCH, floor(Timestamp::MAX, HOUR));
+    let (earliest, latest) = (Timestamp::UNIX_EPOCH, floor(Timestamp::MAX, DAY));
     let [since, until] = [filter.since.unwrap_or(earliest), filter.until.unwrap_or(latest)]
         .map(|time| time.clamp(earliest, latest));
-    let just_under_an_hour = SignedDuration::from_hours(1) - SignedDuration::from_nanos(1);
-    let first_hour =
-        floor(since.checked_add(just_under_an_hour).unwrap_or(latest), HOUR).min(until);
-    let last_hour = floor(until, HOUR).max(first_hour);
-    let part_of_hour = |from: &str, to: &str| {
+    let minutes = whole(SPANS[0], (since, until));
+    let hours = whole(SPANS[1], minutes);
+    let days = whole(SPANS[2], hours);
+    let stretches = [
+        (SPANS[0], minutes.0, hours.0),
+        (SPANS[1], hours.0, days.0),
+        (SPANS[2], days.0, days.1),
+        (SPANS[1], days.1, hours.1),
+        (SPANS[0], hours.1, minutes.1),
+    ];
+    let part_of_minute = |from: &str, to: &str| {
         format!(
             "SELECT at, coalesce(refused, ''), observed IS NOT NULL, calls, input_tokens, output_tokens
              FROM calls WHERE ($1::uuid IS NULL OR application_id = $1)
@@ -71,20 +77,26 @@ pub(crate) async fn load(tx: &Tx, filter: &Filter) -> Result<Summary> {
     };
     let sql = format!(
         "SELECT day::text, refused, observed, calls, input, output FROM (
-             SELECT (hour AT TIME ZONE 'UTC')::date AS day, refused, observed, sum(calls)::int8 AS calls,
+             SELECT (start AT TIME ZONE 'UTC')::date AS day, refused, observed, sum(calls)::int8 AS calls,
                  coalesce(sum(input_tokens), 0)::int8 AS input, coalesce(sum(output_tokens), 0)::int8 AS output
-             FROM (SELECT hour, refused, observed <> '' AS observed, calls, input_tokens, output_tokens
-                   FROM call_totals WHERE application_id = $3 AND ($2::text IS NULL OR environment = $2)
-                       AND hour >= $5 AND hour < $6
+             FROM (SELECT start, refused, observed <> '' AS observed, calls, input_tokens, output_tokens
+                   FROM unnest($8::int8[], $9::timestamptz[], $10::timestamptz[]) AS it (length, since, until),
+                       LATERAL (SELECT * FROM call_totals WHERE application_id = $3 AND span = length
+                           AND start >= since AND start < until OFFSET 0) AS totals
+                   WHERE $2::text IS NULL OR environment = $2
                    UNION ALL {} UNION ALL {}) AS parts
              GROUP BY 1, 2, 3) AS sums",
-        part_of_hour("$4", "$5"),
-        part_of_hour("$6", "$7"),
+        part_of_minute("$4", "$5"),
+        part_of_minute("$6", "$7"),
     );
     let whose = application.unwrap_or(EVERY_APPLICATION);
     let environment = &filter.environment;
     let rows = tx
-        .query(&sql, &[&application, environment, &whose, &since, &first_hour, &last_hour, &until])
+        .query(
+            &sql,
+            columns!(application, environment, whose, since, minutes.0, minutes.1, until;
+            for stretch in stretches => stretch.0, stretch.1, stretch.2),
+        )
         .await?;
 
     let mut summary = Summary::default();
@@ -102,4 +114,11 @@ pub(crate) async fn load(tx: &Tx, filter: &Filter) -> Result<Summary> {
         }
     }
     Ok(summary)
+}
+
+/// The part of a period that is whole spans. If none is, an empty part of it.
+fn whole(span: i64, (since, until): (Timestamp, Timestamp)) -> (Timestamp, Timestamp) {
+    let almost = SignedDuration::from_secs(span) - SignedDuration::from_nanos(1);
+    let first = floor(since.checked_add(almost).unwrap_or(until), span).min(until);
+    (first, floor(until, span).max(first))
 }

@@ -14,44 +14,52 @@ use crate::{Result, Tx};
 
 /// The totals of a whole project stand under this id.
 pub(super) const EVERY_APPLICATION: ApplicationId = ApplicationId(Uuid::nil());
-pub(super) const HOUR: i64 = 3600;
+pub(super) const DAY: i64 = 86_400;
+/// In seconds. Any period is a few totals of each, and two parts of a minute.
+pub(super) const SPANS: [i64; 3] = [60, 3600, DAY];
 
 pub(super) async fn add(tx: &Tx, rows: &[Row]) -> Result<()> {
     add_calls(tx, rows).await?;
+    super::days::add(tx, rows).await?;
     add_resources(tx, rows).await
 }
 
-/// The start of the hour or day, in UTC, that holds `at`.
+/// The start of the minute, hour or day, in UTC, that holds `at`.
 pub(super) fn floor(at: Timestamp, seconds: i64) -> Timestamp {
     Timestamp::from_second(at.as_second().div_euclid(seconds) * seconds).unwrap_or(at)
 }
 
 pub(crate) fn start_of_day(at: Timestamp) -> Timestamp {
-    floor(at, 24 * HOUR)
+    floor(at, DAY)
 }
 
 async fn add_calls(tx: &Tx, rows: &[Row]) -> Result<()> {
-    let mut sums = HashMap::<_, [i64; 3]>::new();
+    let add = |sum: &mut [i64; 3], more: [i64; 3]| *sum = [0, 1, 2].map(|i| sum[i] + more[i]);
+    let (mut minutes, mut sums) = (HashMap::new(), HashMap::new());
     for row in rows {
         let (input, output) = row.tokens().unwrap_or_default();
-        let environment = row.environment.as_deref().unwrap_or_default();
-        for application in row.application.into_iter().chain([EVERY_APPLICATION]) {
-            let key = (application, floor(row.at, HOUR), environment, row.refused, row.observed);
-            let sum = sums.entry(key).or_default();
-            *sum = [sum[0] + row.calls, sum[1] + input, sum[2] + output];
+        let kind = (row.environment.as_deref().unwrap_or_default(), row.refused, row.observed);
+        let key = (row.application, floor(row.at, SPANS[0]), kind);
+        add(minutes.entry(key).or_default(), [row.calls, input, output]);
+    }
+    for ((application, minute, kind), sum) in minutes {
+        for application in application.into_iter().chain([EVERY_APPLICATION]) {
+            for span in SPANS {
+                add(sums.entry((application, span, floor(minute, span), kind)).or_default(), sum);
+            }
         }
     }
     let code = |code: Option<Code>| code.map_or("", <&str>::from);
     tx.execute(
         "INSERT INTO call_totals AS old
-         SELECT $1, unnest($2::uuid[]), unnest($3::timestamptz[]), unnest($4::text[]),
-             unnest($5::text[]), unnest($6::text[]), unnest($7::int8[]), unnest($8::int8[]),
-             unnest($9::int8[])
+         SELECT $1, unnest($2::uuid[]), unnest($3::int8[]), unnest($4::timestamptz[]),
+             unnest($5::text[]), unnest($6::text[]), unnest($7::text[]), unnest($8::int8[]),
+             unnest($9::int8[]), unnest($10::int8[])
          ON CONFLICT ON CONSTRAINT call_totals_pkey DO UPDATE SET calls = old.calls + excluded.calls,
              input_tokens = old.input_tokens + excluded.input_tokens,
              output_tokens = old.output_tokens + excluded.output_tokens",
         columns!(tx.project; for (key, sum) in sums =>
-            key.0, key.1, key.2, code(key.3), code(key.4), sum[0], sum[1], sum[2]),
+            key.0, key.1, key.2, key.3.0, code(key.3.1), code(key.3.2), sum[0], sum[1], sum[2]),
     )
     .await?;
     Ok(())

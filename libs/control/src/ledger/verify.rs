@@ -1,4 +1,5 @@
-//! Checking the stored batches against their seals and each other, a stretch at a time.
+//! Checking the stored batches against their seals and each other, and then against the audit
+//! log, a stretch at a time.
 
 use std::pin::pin;
 
@@ -13,7 +14,7 @@ use remit_policy::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::read;
+use super::{anchors, read};
 use crate::{Actor, Control, Denial, Paging, Params, Result, Tx};
 
 /// One request reads about this much.
@@ -46,6 +47,13 @@ pub struct Verification {
     pub next: Option<String>,
 }
 
+#[derive(Serialize, Deserialize)]
+enum Next {
+    Chains(Cursor),
+    /// Those after this audit entry.
+    Anchors(i64),
+}
+
 /// How far a chain has been checked.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Cursor {
@@ -58,15 +66,30 @@ struct Cursor {
 pub async fn verify(control: &Control, actor: &Actor, paging: &Paging) -> Result<Verification> {
     let decode = |text: &String| serde_json::from_slice(&hex::decode(text).ok()?).ok();
     let invalid = || Denial::invalid("after: pass the `next` of the reply before");
-    let resume: Option<Cursor> =
-        paging.after.as_ref().map(|text| decode(text).ok_or_else(invalid)).transpose()?;
+    let resume = paging.after.as_ref().map(|text| decode(text).ok_or_else(invalid)).transpose()?;
     let tx = read(control, actor.project).await?;
+    let mut check = Check { tx: &tx, bytes: 0, found: Verification::default() };
+    let next = match resume {
+        None => chains(&mut check, None).await?,
+        Some(Next::Chains(cursor)) => chains(&mut check, Some(cursor)).await?,
+        Some(anchors) => anchors,
+    };
+    let next = match next {
+        Next::Anchors(after) => {
+            anchors::check(&tx, after, &mut check.found.faults).await?.map(Next::Anchors)
+        }
+        chains => Some(chains),
+    };
+    let next = next.as_ref().map(serde_json::to_vec).transpose()?.map(hex::encode);
+    Ok(Verification { next, ..check.found })
+}
+
+async fn chains(check: &mut Check<'_>, resume: Option<Cursor>) -> Result<Next> {
     let sql =
         "SELECT *, (SELECT name FROM sidecars WHERE id = sidecar_id) AS sidecar FROM ledger_chains
                WHERE $1::uuid IS NULL OR id >= $1 ORDER BY id LIMIT $2";
     let chains =
-        tx.query(sql, &[&resume.map(|cursor| cursor.chain), &(STRETCH_CHAINS + 1)]).await?;
-    let mut check = Check { tx: &tx, bytes: 0, found: Verification::default() };
+        check.tx.query(sql, &[&resume.map(|cursor| cursor.chain), &(STRETCH_CHAINS + 1)]).await?;
     for (index, chain) in (0..).zip(&chains) {
         let start = position(chain, "pruned_batch", "pruned_hash");
         let fresh =
@@ -77,11 +100,10 @@ pub async fn verify(control: &Control, actor: &Actor, paging: &Paging) -> Result
             cursor.position = start;
         }
         if index == STRETCH_CHAINS || !check.chain(chain, &mut cursor).await? {
-            check.found.next = Some(hex::encode(serde_json::to_vec(&cursor)?));
-            break;
+            return Ok(Next::Chains(cursor));
         }
     }
-    Ok(check.found)
+    Ok(Next::Anchors(0))
 }
 
 fn position(chain: &tokio_postgres::Row, batch: &str, hash: &str) -> Position {

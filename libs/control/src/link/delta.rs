@@ -1,4 +1,6 @@
-//! The message that brings a sidecar up to date.
+//! The messages that bring a sidecar up to date.
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 use remit_policy::{
@@ -9,7 +11,14 @@ use remit_policy::{
 use serde_json::json;
 
 use super::head;
-use crate::{Control, Denial, Result, sidecar_tokens::SidecarToken};
+use crate::{
+    Control, Denial, Result,
+    evidence::{audit, signing::KeyFile},
+    sidecar_tokens::SidecarToken,
+};
+
+/// About how much of a delta goes in one message.
+const PART_BYTES: usize = 64 << 10;
 
 impl SidecarToken {
     /// Equal for tokens that see the same entries.
@@ -18,8 +27,18 @@ impl SidecarToken {
     }
 
     pub(crate) fn covers(&self, environment: &str, application: Option<ApplicationId>) -> bool {
+        self.sees(Some(environment), application)
+    }
+
+    /// Whether it is sent what concerns these. `None` concerns all.
+    pub(super) fn sees(
+        &self,
+        environment: Option<&str>,
+        application: Option<ApplicationId>,
+    ) -> bool {
+        let environments = self.environments.as_ref().zip(environment);
         let applications = self.applications.as_ref().zip(application);
-        self.environments.as_ref().is_none_or(|names| names.iter().any(|name| name == environment))
+        environments.is_none_or(|(names, environment)| names.iter().any(|name| name == environment))
             && applications.is_none_or(|(ids, id)| ids.contains(&id))
     }
 
@@ -38,12 +57,13 @@ impl SidecarToken {
 #[derive(Clone)]
 pub(super) struct Encoded {
     pub to: Version,
-    pub message: Bytes,
+    pub messages: Arc<[Bytes]>,
 }
 
-/// A `FromAdmin::Delta`, spliced together from the stored JSON without parsing it.
+/// A `FromAdmin::Delta` and its parts, spliced together from the stored JSON without parsing it.
 pub(super) async fn load(
     control: &Control,
+    keys: &KeyFile,
     token: &SidecarToken,
     from: Version,
 ) -> Result<Encoded> {
@@ -51,22 +71,32 @@ pub(super) async fn load(
     let tx = control.read(token.project_id).await?;
     let to = head(&tx).await?;
     let from = if from.epoch == to.epoch { from } else { Version::default() };
-    let row = tx
-        .query_one(
-            "SELECT coalesce(string_agg(entry, ','), ''),
-                 coalesce(string_agg(id, ',') FILTER (WHERE entry IS NULL AND $1::int8 > 0), '')
-             FROM snapshot_entries
-             WHERE sequence > $1 AND sequence <= $2
+    let rows = tx
+        .query(
+            "SELECT entry, CASE WHEN entry IS NULL THEN id END FROM snapshot_entries
+             WHERE sequence > $1 AND sequence <= $2 AND (entry IS NOT NULL OR $1 > 0)
                  AND (environment = ANY($3) OR environment IS NULL OR $3 IS NULL)
                  AND (application_id = ANY($4) OR application_id IS NULL OR $4 IS NULL)",
             &[&from.sequence, &to.sequence, &token.environments, &token.applications],
         )
         .await?;
-    let (put, remove): (&str, &str) = (row.get(0), row.get(1));
-    let message = format!(
-        r#"{{"delta":{{"from":{},"to":{},"put":[{put}],"remove":[{remove}]}}}}"#,
+    let (mut messages, mut put, mut bytes) = (Vec::new(), Vec::new(), 0);
+    for entry in rows.iter().filter_map(|row| row.get::<_, Option<&str>>(0)) {
+        if bytes >= PART_BYTES {
+            messages.push(format!(r#"{{"part":[{}]}}"#, put.join(",")));
+            (put, bytes) = Default::default();
+        }
+        put.push(entry);
+        bytes += entry.len();
+    }
+    let remove: Vec<&str> = rows.iter().filter_map(|row| row.get(1)).collect();
+    messages.push(format!(
+        r#"{{"delta":{{"from":{},"to":{},"put":[{}],"remove":[{}],"checkpoint":{}}}}}"#,
         json!(from),
-        json!(to)
-    );
-    Ok(Encoded { to, message: message.into() })
+        json!(to),
+        put.join(","),
+        remove.join(","),
+        json!(audit::sign(&tx, keys).await?),
+    ));
+    Ok(Encoded { to, messages: messages.into_iter().map(Bytes::from).collect() })
 }

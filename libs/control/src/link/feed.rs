@@ -20,10 +20,13 @@ use uuid::Uuid;
 use super::{
     SILENCE, announce_progress,
     delta::{self, Encoded},
-    head,
+    head, restore,
     sidecars::deciding_seconds,
 };
-use crate::{Control, ProjectId, Result, Tx, ledger::columns, sidecar_tokens::SidecarToken};
+use crate::{
+    Control, Error, ProjectId, Result, Tx, evidence::signing::KeyFile, ledger::columns,
+    sidecar_tokens::SidecarToken,
+};
 
 const POLL: Duration = Duration::from_millis(500);
 /// Well within the period that the protocol promises.
@@ -46,6 +49,8 @@ pub(super) struct Feed {
     pulse: watch::Sender<Pulse>,
     /// By connection.
     members: Mutex<HashMap<Uuid, Member>>,
+    /// The number and hash of the last audit entry, at the last turn.
+    audited: Mutex<Option<(i64, Digest)>>,
     /// Sidecars with the same scope and version share one read.
     deltas: Mutex<BTreeMap<(Digest, Version), SharedDelta>>,
 }
@@ -57,6 +62,8 @@ struct Member {
     /// Dropped to end the session.
     orders: Option<mpsc::Sender<FromAdmin>>,
     acknowledged: Version,
+    /// Its calls from before this are in the ledger.
+    shipped: Option<Instant>,
     /// Since the last turn.
     heard: bool,
     advanced: bool,
@@ -87,6 +94,7 @@ pub(super) fn join(
         token: token.id,
         orders: Some(sender),
         acknowledged,
+        shipped: None,
         heard: false,
         advanced: false,
         left: false,
@@ -106,20 +114,30 @@ impl Seat {
         }
     }
 
-    /// A delta from `from`. A shared one may end a little short of the newest version.
+    pub fn shipped(&self, all_but: Duration) {
+        let shipped = Instant::now().checked_sub(all_but);
+        self.feed.members.lock().entry(self.connection).and_modify(|it| it.shipped = shipped);
+    }
+
+    /// A delta from `from` to `least` or later.
     pub async fn delta(
         &self,
         control: &Control,
+        keys: &KeyFile,
         token: &SidecarToken,
-        from: Version,
+        (from, least): (Version, Version),
     ) -> Result<Encoded> {
-        let shared = self.feed.deltas.lock().entry((token.scope(), from)).or_default().clone();
-        let delta = shared.get_or_try_init(|| delta::load(control, token, from)).await?.clone();
-        if delta.to == from {
-            // Whoever asks next is waiting for something newer.
-            self.feed.deltas.lock().remove(&(token.scope(), from));
+        let key = (token.scope(), from);
+        // A shared read may have begun too early, but not the one after it.
+        for _ in 0..2 {
+            let shared = self.feed.deltas.lock().entry(key).or_default().clone();
+            let delta = shared.get_or_try_init(|| delta::load(control, keys, token, from)).await?;
+            if delta.to >= least {
+                return Ok(delta.clone());
+            }
+            self.feed.deltas.lock().retain(|_, other| !Arc::ptr_eq(other, &shared));
         }
-        Ok(delta)
+        Err(Error::Internal("the database has gone back to an older snapshot".into()))
     }
 }
 
@@ -157,8 +175,8 @@ impl Feed {
     async fn turn(&self, control: &Control, project: ProjectId, beat: bool) -> Result<()> {
         let tx = control.transaction(project).await?;
         let version = head(&tx).await?;
-        if version < self.pulse.borrow().version {
-            // A restored database vouches for nothing that was sent. Each sidecar must start again.
+        if self.was_restored(&tx).await? {
+            // It vouches for nothing that was sent, and each sidecar's hello will say what it lost.
             self.members.lock().values_mut().for_each(|member| member.orders = None);
             self.deltas.lock().clear();
         }
@@ -203,6 +221,17 @@ impl Feed {
         Ok(())
     }
 
+    async fn was_restored(&self, tx: &Tx) -> Result<bool> {
+        let head = tx.query_one("SELECT audit_sequence, audit_hash FROM heads", &[]).await?;
+        let (now, before) = ((head.get(0), head.get(1)), *self.audited.lock());
+        let restored = match before.filter(|before| *before != now) {
+            Some((sequence, hash)) => !restore::log_holds(tx, sequence, hash).await?,
+            None => false,
+        };
+        *self.audited.lock() = Some(now);
+        Ok(restored)
+    }
+
     /// The members whose rows need writing, and every member's token.
     fn take_news(&self, beat: bool) -> (Vec<(Uuid, Member)>, Vec<TokenId>) {
         let mut members = self.members.lock();
@@ -238,10 +267,11 @@ async fn record(tx: &Tx, news: &[(Uuid, Member)], head: Version) -> Result<()> {
              epoch = new.epoch, sequence = new.sequence,
              lagging = lagging AND (new.epoch, new.sequence) < ($1, $2),
              seen_at = CASE WHEN heard THEN now() ELSE seen_at END,
+             shipped_at = greatest(shipped_at, now() - make_interval(secs => unshipped)),
              stale_at = greatest(now() + make_interval(secs => $3),
                  CASE WHEN (new.epoch, new.sequence) < ($1, $2) THEN stale_at END)
-         FROM unnest($4::uuid[], $5::uuid[], $6::int8[], $7::int8[], $8::bool[], $9::bool[])
-             AS new (socket, id, epoch, sequence, heard, gone)
+         FROM unnest($4::uuid[], $5::uuid[], $6::int8[], $7::int8[], $8::bool[], $9::bool[],
+             $10::float8[]) AS new (socket, id, epoch, sequence, heard, gone, unshipped)
          WHERE sidecars.id = new.id AND (connection = socket OR connection IS NULL AND heard)",
         columns!(head.epoch, head.sequence, seconds; for (connection, member) in news =>
             *connection,
@@ -250,6 +280,7 @@ async fn record(tx: &Tx, news: &[(Uuid, Member)], head: Version) -> Result<()> {
             member.acknowledged.sequence,
             member.heard,
             member.left,
+            member.shipped.map(|shipped| shipped.elapsed().as_secs_f64()),
         ),
     )
     .await?;

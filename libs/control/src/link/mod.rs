@@ -5,6 +5,7 @@
 
 mod delta;
 mod feed;
+mod restore;
 mod session;
 pub mod sidecars;
 mod waits;
@@ -14,9 +15,11 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use remit_policy::{link::SILENCE, snapshot::Version};
+pub use restore::start_epoch;
 pub use session::converse;
 use tokio::sync::{Notify, Semaphore};
 use tokio_postgres::AsyncMessage;
+pub(crate) use waits::unshipped;
 pub use waits::{Acknowledgements, confirm, fresh_catalog, settle};
 
 use crate::{Control, ProjectId, Result, SNAPSHOT_CHANNEL, Tx};

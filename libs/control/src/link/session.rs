@@ -5,8 +5,7 @@ use std::pin::pin;
 use bytes::Bytes;
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use remit_policy::{
-    ids::SidecarId,
-    link::{FromAdmin, FromSidecar, Listing},
+    link::{FromAdmin, FromSidecar, Hello, Listing},
     snapshot::Version,
 };
 use tokio::{
@@ -19,32 +18,53 @@ use super::{
     SILENCE, announce_progress,
     feed::{self, Pulse, Seat},
     head,
+    restore::Witness,
     sidecars::deciding_seconds,
 };
-use crate::{Control, Denial, Error, Result, catalogs, ledger::name, sidecar_tokens::SidecarToken};
+use crate::{
+    Control, Denial, Error, Result, catalogs, evidence::signing::KeyFile, ledger::name,
+    sidecar_tokens::SidecarToken,
+};
 
 const MAX_WAITING_LISTINGS: usize = 64;
 
 /// Serves a sidecar. `incoming` and `outgoing` carry one message's JSON at a time.
 pub async fn converse(
     control: &Control,
+    keys: &KeyFile,
     token: &SidecarToken,
     incoming: impl Stream<Item = Bytes>,
     outgoing: impl Sink<Bytes>,
 ) -> Result<()> {
-    let mut incoming = pin!(incoming);
-    let (sidecar, connection, version, newest) = match receive(&mut incoming).await? {
-        Some(FromSidecar::Hello { sidecar, name, software, version, scope }) => {
-            let version = if scope == Some(token.scope()) { version } else { Version::default() };
-            let (connection, newest) =
-                register(control, token, sidecar, [name, software], version).await?;
-            (sidecar, connection, version, newest)
-        }
+    let (mut incoming, mut outgoing) = (pin!(incoming), pin!(outgoing));
+    let mut hello = match receive(&mut incoming).await? {
+        Some(FromSidecar::Hello(hello)) => Hello { name: name(hello.name.into()), ..hello },
         Some(_) => return Err(Denial::invalid("The first message must be a hello.").into()),
         None => return Ok(()),
     };
-    let (seat, pulses, orders) = feed::join(control, token, (sidecar, connection), version);
-    let speaker = Speaker { control, token, seat: &seat, outgoing: pin!(outgoing), sent: version };
+    let mut follows = hello.scope == Some(token.scope());
+    if let Some(checkpoint) = &hello.checkpoint
+        && let witness = (Witness { token, name: &hello.name, version: hello.version, checkpoint })
+        && witness.is_ahead(control).await?
+    {
+        // Until it has been heard and has caught up, it is pending.
+        register(control, token, &hello, Version::default(), None).await?;
+        witness.require_proof(control, keys).await?;
+        say(&mut outgoing, FromAdmin::Recall).await?;
+        let Some(FromSidecar::Recollection(recalled)) = receive(&mut incoming).await? else {
+            return Err(Denial::invalid("A recollection was asked for.").into());
+        };
+        witness.testify(control, &recalled).await?;
+        follows = false;
+    }
+    if !follows {
+        (hello.version, hello.acknowledged) = Default::default();
+    }
+    let connection = Uuid::new_v4();
+    let newest = register(control, token, &hello, hello.acknowledged, Some(connection)).await?;
+    let (seat, pulses, orders) =
+        feed::join(control, token, (hello.secret.id(), connection), hello.acknowledged);
+    let speaker = Speaker { control, keys, token, seat: &seat, outgoing, sent: hello.version };
     // Recording a listing may change the snapshot and wait for this very sidecar to acknowledge.
     let (listed, listings) = mpsc::channel(MAX_WAITING_LISTINGS);
     tokio::spawn(record(control.clone(), token.clone(), listings));
@@ -53,7 +73,10 @@ pub async fn converse(
             match message {
                 FromSidecar::Ack(version) => seat.acknowledge(version),
                 FromSidecar::Listing(listing) => drop(listed.send(listing).await),
-                FromSidecar::Hello { .. } => return Err(Denial::invalid("A second hello.").into()),
+                FromSidecar::Shipped(all_but) => seat.shipped(all_but),
+                FromSidecar::Hello(_) | FromSidecar::Recollection(_) => {
+                    return Err(Denial::invalid("A message came out of turn.").into());
+                }
             }
         }
         Ok(())
@@ -77,44 +100,39 @@ async fn receive(
 async fn register(
     control: &Control,
     token: &SidecarToken,
-    sidecar: SidecarId,
-    labels: [String; 2],
-    version: Version,
-) -> Result<(Uuid, Version)> {
+    hello: &Hello,
+    acknowledged: Version,
+    connection: Option<Uuid>,
+) -> Result<Version> {
     let _turn = control.hub().admitting.acquire().await;
-    let (connection, [label, software]) = (Uuid::new_v4(), labels.map(|text| name(text.into())));
     let tx = control.transaction(token.project_id).await?;
-    // What a sidecar has from a future that the database has lost counts for nothing here.
-    let ahead = version > head(&tx).await?;
-    let Version { epoch, sequence } = if ahead { Version::default() } else { version };
+    if acknowledged > head(&tx).await? {
+        return Err(Denial::invalid("The hello names a version that does not exist.").into());
+    }
     tx.execute(
         "INSERT INTO sidecars (id, name, software, environments, applications, connection, epoch,
-             sequence, seen_at, stale_at)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, now(), now() + make_interval(secs => $9))
+             sequence, chain_id, seen_at, stale_at)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, now(), now() + make_interval(secs => $10))
          ON CONFLICT (project_id, id) DO UPDATE SET name = $2, software = $3, environments = $4,
-             applications = $5, connection = $6, epoch = $7, sequence = $8, lagging = false,
-             seen_at = now(), stale_at = greatest(sidecars.stale_at, excluded.stale_at)",
+             applications = $5, connection = $6, epoch = $7, sequence = $8, chain_id = $9,
+             lagging = false, shipped_at = DEFAULT, seen_at = now(),
+             stale_at = greatest(sidecars.stale_at, excluded.stale_at)",
         &[
-            &sidecar,
-            &label,
-            &software,
+            &hello.secret.id(),
+            &hello.name,
+            &name(hello.software.as_str().into()),
             &token.environments,
             &token.applications,
-            &(!ahead).then_some(connection),
-            &epoch,
-            &sequence,
+            &connection,
+            &acknowledged.epoch,
+            &acknowledged.sequence,
+            &hello.chain,
             &deciding_seconds(&tx).await?,
         ],
     )
     .await?;
     tx.commit().await?;
-    if ahead {
-        return Err(Error::Internal(format!(
-            "{label} has a newer snapshot than the database; if that was restored from a backup, \
-             start a new epoch with POST /v1/epochs"
-        )));
-    }
-    Ok((connection, head(&control.read(token.project_id).await?).await?))
+    head(&control.read(token.project_id).await?).await
 }
 
 async fn record(control: Control, token: SidecarToken, mut listings: mpsc::Receiver<Listing>) {
@@ -134,12 +152,9 @@ async fn record(control: Control, token: SidecarToken, mut listings: mpsc::Recei
     }
 }
 
-fn gone_back() -> Error {
-    Error::Internal("the database has gone back to an older snapshot".into())
-}
-
 struct Speaker<'a, S> {
     control: &'a Control,
+    keys: &'a KeyFile,
     token: &'a SidecarToken,
     seat: &'a Seat,
     outgoing: S,
@@ -156,8 +171,7 @@ impl<S: Sink<Bytes> + Unpin> Speaker<'_, S> {
         let first = *pulses.borrow_and_update();
         let mut beats = first.beats;
         self.say(FromAdmin::Scope(self.token.scope())).await?;
-        self.send_delta().await?;
-        self.catch_up(newest.max(first.version)).await?;
+        self.send_delta(newest.max(first.version).max(self.sent), false).await?;
         self.say(FromAdmin::Heartbeat(self.sent)).await?;
         loop {
             let order = tokio::select! {
@@ -169,7 +183,9 @@ impl<S: Sink<Bytes> + Unpin> Speaker<'_, S> {
                 return Ok(());
             }
             let pulse = *pulses.borrow_and_update();
-            self.catch_up(pulse.version).await?;
+            if self.sent < pulse.version {
+                self.send_delta(pulse.version, true).await?;
+            }
             if std::mem::replace(&mut beats, pulse.beats) != pulse.beats {
                 self.say(FromAdmin::Heartbeat(self.sent)).await?;
             }
@@ -179,37 +195,29 @@ impl<S: Sink<Bytes> + Unpin> Speaker<'_, S> {
         }
     }
 
-    async fn catch_up(&mut self, version: Version) -> Result<()> {
-        let mut fruitless = 0;
-        while self.sent < version {
-            let before = self.sent;
-            self.send_delta().await?;
-            // One shared read may have begun too early to hold anything new, but not the next.
-            fruitless += u8::from(self.sent <= before);
-            if fruitless > 2 {
-                return Err(gone_back());
-            }
+    async fn send_delta(&mut self, least: Version, same_epoch: bool) -> Result<()> {
+        let delta =
+            self.seat.delta(self.control, self.keys, self.token, (self.sent, least)).await?;
+        if same_epoch && delta.to.epoch != self.sent.epoch {
+            // Only a hello shows whether the sidecar remembers something that the epoch lacks.
+            return Err(Error::Internal("a new epoch has started".into()));
+        }
+        self.sent = delta.to;
+        for message in delta.messages.iter() {
+            send(&mut self.outgoing, message.clone()).await?;
         }
         Ok(())
     }
 
-    async fn send_delta(&mut self) -> Result<()> {
-        let delta = self.seat.delta(self.control, self.token, self.sent).await?;
-        if delta.to < self.sent {
-            return Err(gone_back());
-        }
-        self.sent = delta.to;
-        self.send(delta.message).await
-    }
-
     async fn say(&mut self, message: FromAdmin) -> Result<()> {
-        self.send(serde_json::to_vec(&message)?.into()).await
+        say(&mut self.outgoing, message).await
     }
+}
 
-    async fn send(&mut self, message: Bytes) -> Result<()> {
-        self.outgoing
-            .send(message)
-            .await
-            .map_err(|_| Error::Internal("the socket is closed".into()))
-    }
+async fn say(outgoing: &mut (impl Sink<Bytes> + Unpin), message: FromAdmin) -> Result<()> {
+    send(outgoing, serde_json::to_vec(&message)?.into()).await
+}
+
+async fn send(outgoing: &mut (impl Sink<Bytes> + Unpin), message: Bytes) -> Result<()> {
+    outgoing.send(message).await.map_err(|_| Error::Internal("the socket is closed".into()))
 }

@@ -93,22 +93,3 @@ pub async fn forget(control: &Control, actor: &Actor, id: SidecarId) -> Result<S
     .await;
     tx.conclude(event, result).await
 }
-
-/// After a restore, makes the database's snapshot newer than any that a sidecar holds.
-pub async fn start_epoch(control: &Control, actor: &Actor) -> Result<Version> {
-    let event = Event::new("snapshot.epoch_started", actor.project);
-    let mut tx = control.write(actor).await?;
-    let result = async {
-        actor.require(&[Role::Admin])?;
-        // The backup may itself be from an earlier epoch, so counting on from it is not enough.
-        tx.execute("UPDATE heads SET epoch = greatest(epoch + 1, $1)", &[&tx.now.as_second()])
-            .await?;
-        let version = head(&tx).await?;
-        tx.audit(event.clone().detail(version)).await?;
-        Ok(version)
-    }
-    .await;
-    let version = tx.conclude(event, result).await?;
-    super::settle(control, actor.project, version).await?;
-    Ok(version)
-}

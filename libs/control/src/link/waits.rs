@@ -18,6 +18,8 @@ const ACKNOWLEDGEMENT_WAIT: Duration = Duration::from_millis(1750);
 const CATALOG_WAIT: Duration = Duration::from_secs(5);
 /// One sidecar is asked for a catalog first. The others are asked if it takes this long, or fails.
 const FIRST_TRY: Duration = Duration::from_secs(1);
+/// Sidecars say how far they have shipped at each heartbeat, and that is stored at the next.
+const SHIPPING_WAIT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 
 /// Looks until `done`, or the deadline, and gives what it saw last.
@@ -102,6 +104,28 @@ pub async fn confirm(
         mark_lagging(control, project, version).await?;
     }
     Ok(counts)
+}
+
+/// Waits for the application's calls so far to reach the ledger, and names the sidecars that may
+/// still hold some.
+pub(crate) async fn unshipped(
+    control: &Control,
+    project: ProjectId,
+    application: ApplicationId,
+) -> Result<Vec<String>> {
+    let asked: jiff::Timestamp =
+        control.read(project).await?.query_one("SELECT now()", &[]).await?.get(0);
+    let look = || async {
+        let sql = "SELECT name FROM sidecars WHERE stale_at > now() AND shipped_at < $2
+                       AND coalesce($1 = ANY(applications), true)
+                       AND EXISTS (SELECT FROM keys JOIN deployments USING (application_id, environment)
+                           WHERE application_id = $1 AND activated_at IS NOT NULL
+                               AND coalesce(environment = ANY(environments), true))
+                   ORDER BY name LIMIT 10";
+        let rows = control.read(project).await?.query(sql, &[&application, &asked]).await?;
+        Ok(rows.iter().map(|row| row.get(0)).collect())
+    };
+    watch(control, Instant::now() + SHIPPING_WAIT, look, Vec::is_empty).await
 }
 
 /// What an upstream offers, as a sidecar lists it after this was called.

@@ -20,6 +20,7 @@ pub enum Fault {
     UnmatchedOutcome,
     OutOfScope,
     ImpossibleTime,
+    Erased,
 }
 
 impl Fault {
@@ -34,6 +35,7 @@ impl Fault {
             Self::UnmatchedOutcome => "it holds the outcome of a call that has no decision",
             Self::OutOfScope => "it holds a call that the sidecar's token does not cover",
             Self::ImpossibleTime => "it holds a call with an impossible time",
+            Self::Erased => "the audit log records it, but it has been deleted or rewritten",
         }
     }
 }

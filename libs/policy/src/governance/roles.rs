@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use super::{ProjectId, denial::Denial};
 
 /// Every principal may read, whatever its roles.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, Deserialize, ToSchema, strum::Display, strum::EnumString)]
 #[derive(strum::VariantArray)]
 #[serde(rename_all = "snake_case")]

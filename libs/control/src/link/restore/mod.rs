@@ -1,0 +1,123 @@
+//! Noticing that the database has been restored from a backup, and keeping later stops in force.
+//!
+//! Each delta carries a signed checkpoint of the audit log. A sidecar that returns with one which
+//! the log no longer holds is a witness: it proves the restore, whatever has been written since, and
+//! it is asked what it remembers before it is sent anything.
+
+mod holds;
+mod revocations;
+
+use remit_policy::{
+    digest::Digest, evidence::checkpoint::Checkpoint, governance::audit::Outcome,
+    restore::Recollection, snapshot::Version,
+};
+use serde_json::json;
+
+use super::head;
+use crate::{
+    Actor, Control, Error, Event, Result, Role, Tx, Write, evidence::signing::KeyFile,
+    sidecar_tokens::SidecarToken,
+};
+
+const RESTORED: &str = "database.restored";
+/// For how long after an epoch starts a witness needs no trusted signature.
+const ESTABLISHED_SECONDS: i64 = 86_400;
+
+/// Whether the log still has this entry, and so all before it.
+pub(super) async fn log_holds(tx: &Tx, sequence: i64, hash: Digest) -> Result<bool> {
+    let sql = "SELECT FROM audit_entries WHERE sequence = $1 AND hash = $2";
+    Ok(tx.query_opt(sql, &[&sequence, &hash]).await?.is_some())
+}
+
+pub(super) struct Witness<'a> {
+    pub token: &'a SidecarToken,
+    pub name: &'a str,
+    pub version: Version,
+    pub checkpoint: &'a Checkpoint,
+}
+
+impl Witness<'_> {
+    /// Whether it comes from a history that the database has lost.
+    pub async fn is_ahead(&self, control: &Control) -> Result<bool> {
+        let Checkpoint { project, sequence, hash, .. } = *self.checkpoint;
+        let _turn = control.hub().admitting.acquire().await;
+        Ok(project == self.token.project_id
+            && !log_holds(&control.read(project).await?, sequence, hash).await?)
+    }
+
+    /// Without this, any sidecar could stop a whole project by claiming a restore.
+    pub async fn require_proof(&self, control: &Control, keys: &KeyFile) -> Result<()> {
+        let project = self.token.project_id;
+        let epoch = head(&control.read(project).await?).await?.epoch;
+        let established = self.version.epoch < epoch
+            && control.now().as_second().saturating_sub(epoch) < ESTABLISHED_SECONDS;
+        let trusted = keys.public_keys()?.trusted.contains(&self.checkpoint.public_key);
+        if established || (trusted && self.checkpoint.is_signed()) {
+            return Ok(());
+        }
+        let once = Digest::of(json!([self.token.id, epoch]).to_string());
+        if let Some(mut tx) = first_time(control, self.token, once).await? {
+            let event = self.event().reason("checkpoint_untrusted".to_owned());
+            tx.append(event, Outcome::Deny).await?;
+            tx.commit_now().await?;
+        }
+        Err(Error::Internal(format!(
+            "{} is ahead of the database, but no audit key here signed its checkpoint; if the \
+             database was restored, put the audit key back, or say so with POST /v1/epochs",
+            self.name
+        )))
+    }
+
+    /// Brings back the stops that it remembers, in an epoch that it will accept.
+    pub async fn testify(&self, control: &Control, recalled: &Recollection) -> Result<()> {
+        let testimony = (self.token.scope(), self.version, self.checkpoint.hash, recalled);
+        let once = Digest::of(serde_json::to_vec(&testimony)?);
+        let Some(mut tx) = first_time(control, self.token, once).await? else { return Ok(()) };
+        tracing::warn!(sidecar = self.name, "the database was restored; bringing back later stops");
+        tx.audit(self.event()).await?;
+        if head(&tx).await?.epoch <= self.version.epoch {
+            begin_epoch(&mut tx, self.version.epoch).await?;
+        }
+        revocations::bring_back(&mut tx, &recalled.revocations).await?;
+        holds::bring_back(&mut tx, self, recalled).await?;
+        tx.commit_now().await.map(drop)
+    }
+
+    fn event(&self) -> Event {
+        let Self { token, name, checkpoint, .. } = self;
+        Event::new(RESTORED, token.project_id)
+            .detail(json!({"sidecar": name, "token": token.id, "lost_checkpoint": checkpoint}))
+    }
+}
+
+/// A write, unless one was made for this digest before. Most of a fleet has the same to say.
+async fn first_time(
+    control: &Control,
+    token: &SidecarToken,
+    once: Digest,
+) -> Result<Option<Write>> {
+    let _turn = control.hub().admitting.acquire().await;
+    let tx = control.write(&Actor::system(token.project_id)).await?;
+    let sql = "INSERT INTO testimonies (digest) VALUES ($1) ON CONFLICT DO NOTHING";
+    Ok((tx.execute(sql, &[&once]).await? == 1).then_some(tx))
+}
+
+async fn begin_epoch(tx: &mut Write, after: i64) -> Result<Version> {
+    // Other lost epochs may be unknown yet, and the time is later than them all.
+    let least = tx.now.as_second().max(after.saturating_add(1));
+    tx.execute("UPDATE heads SET epoch = greatest(epoch + 1, $1)", &[&least]).await?;
+    let version = head(tx).await?;
+    tx.audit(Event::new("snapshot.epoch_started", tx.project).detail(version)).await?;
+    Ok(version)
+}
+
+/// A person's word that the database was restored, for when the audit key was lost with it.
+pub async fn start_epoch(control: &Control, actor: &Actor) -> Result<Version> {
+    let mut tx = control.write(actor).await?;
+    let result = async {
+        actor.require(&[Role::Admin])?;
+        begin_epoch(&mut tx, 0).await
+    }
+    .await;
+    tx.conclude(Event::new("snapshot.epoch_started", actor.project), result).await
+}
