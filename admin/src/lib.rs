@@ -7,9 +7,11 @@ pub mod extract;
 mod gates;
 mod ledger;
 mod link;
+mod monitor;
 pub mod problem;
 mod registry;
 mod server;
+mod webhooks;
 
 use axum::{
     Router,
@@ -69,6 +71,7 @@ fn routes() -> Routes {
         .merge(gates::routes())
         .merge(ledger::routes())
         .merge(link::routes())
+        .merge(webhooks::routes())
 }
 
 /// The description of the API, as `/v1/openapi.json` serves it.

@@ -14,6 +14,7 @@ use hyper_util::{
 };
 use remit_control::{Clock, Control, DatabaseArgs, principals, projects, secret::Secret};
 use remit_host::tls::ServerCertificate;
+use remit_telemetry::{Monitor, MonitorArgs};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket},
@@ -22,7 +23,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{App, evidence, link};
+use crate::{App, evidence, link, monitor::Signals};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,6 +52,8 @@ pub struct Args {
     pub bootstrap_token_file: PathBuf,
     #[command(flatten)]
     pub evidence: evidence::Args,
+    #[command(flatten)]
+    pub monitor: MonitorArgs,
 }
 
 /// Runs the service until `shutdown` is cancelled.
@@ -67,6 +70,7 @@ pub struct Server {
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
     evidence: evidence::State,
+    monitor: Option<Monitor>,
 }
 
 impl Server {
@@ -79,7 +83,8 @@ impl Server {
         let control = Control::connect(&args.database, clock).await?;
         bootstrap(&control, args).await?;
         let evidence = evidence::State::new(&args.evidence)?;
-        Ok(Self { control, address: listener.local_addr()?, listener, tls, evidence })
+        let monitor = args.monitor.bind()?;
+        Ok(Self { control, address: listener.local_addr()?, listener, tls, monitor, evidence })
     }
 
     pub fn url(&self) -> String {
@@ -87,9 +92,12 @@ impl Server {
     }
 
     pub async fn serve(self, shutdown: CancellationToken) {
-        let Self { control, mut listener, tls, evidence, .. } = self;
+        let Self { control, mut listener, tls, monitor, evidence, .. } = self;
         let app = App { control, evidence, shutdown: shutdown.clone() };
         let (router, tasks) = (crate::router(app.clone()), TaskTracker::new());
+        let signals = Signals::new(app.control.clone());
+        let router = signals.watch(router);
+        let _monitor = monitor.map(|monitor| monitor.spawn(signals));
         tasks.spawn(link::run(app));
         while let Some((stream, _)) =
             shutdown.run_until_cancelled(Listener::accept(&mut listener)).await

@@ -1,10 +1,6 @@
 //! The sidecar's figures. No label names an application, or anything that a caller chooses.
 
-use std::{
-    fs,
-    path::Path,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -15,7 +11,7 @@ use remit_policy::{
 use remit_telemetry::{Durations, Metrics, Monitored};
 use tokio::task::spawn_blocking;
 
-use crate::Sidecar;
+use crate::{Sidecar, spool::Spool};
 
 /// Upstreams past this many share one label.
 const MAX_UPSTREAMS: usize = 200;
@@ -100,14 +96,14 @@ impl Monitored for &'static Sidecar {
         if let Some(age) = self.clock.seconds_since_heard() {
             metrics.gauge("sidecar_snapshot_age_seconds", "Since admin last confirmed it", age);
         }
-        let spool = self.args.state_dir.join("spool");
-        let bytes = spawn_blocking(move || bytes_under(&spool)).await.unwrap_or_default();
+        let spool: &'static Spool = &self.spool;
+        let bytes = spawn_blocking(|| spool.backlog_bytes()).await.unwrap_or_default();
         for (name, help, value) in [
             ("open_calls", "Calls in flight, streams included", self.open.count() as f64),
             ("ready", "Whether some call could pass", Sidecar::readiness(self).is_ok().into()),
             ("linked", "Whether admin was heard just now", self.is_linked().into()),
             ("snapshot_sequence", "The snapshot's number within its epoch", sequence),
-            ("spool_bytes", "The ledger on this disk", bytes as f64),
+            ("spool_bytes", "The ledger that admin lacks", bytes as f64),
             (
                 "ledger_writable",
                 "Whether calls can be recorded",
@@ -141,13 +137,4 @@ fn report_calls(metrics: &mut Metrics) {
     let help = "From a forwarded call's decision to its last byte";
     metrics.histograms("sidecar_call_duration_seconds", help, ["upstream"], durations);
     metrics.counters("sidecar_tokens", "Tokens that calls used", ["upstream", "type"], tokens);
-}
-
-/// A file that is shipped meanwhile counts as nothing.
-fn bytes_under(dir: &Path) -> u64 {
-    let size = |entry: fs::DirEntry| {
-        let found = entry.metadata().ok()?;
-        Some(if found.is_dir() { bytes_under(&entry.path()) } else { found.len() })
-    };
-    fs::read_dir(dir).into_iter().flatten().flatten().filter_map(size).sum()
 }

@@ -8,4 +8,5 @@ mod governance;
 mod mcp;
 mod models;
 mod sidecar;
+mod signals;
 mod stack;

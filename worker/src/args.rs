@@ -4,7 +4,10 @@ use std::{str::FromStr, time::Duration};
 
 use clap::value_parser;
 use remit_control::{DatabaseArgs, projects::Project};
+use remit_telemetry::MonitorArgs;
 use url::Url;
+
+use crate::webhooks;
 
 #[derive(Clone, clap::Parser)]
 pub struct Args {
@@ -36,6 +39,13 @@ pub struct Args {
     /// How long the ledger is kept
     #[arg(long, env = "REMIT_RETENTION_DAYS", default_value_t = 184, value_parser = value_parser!(u32).range(1..=36_500))]
     pub retention_days: u32,
+    /// Where people reach admin, so that webhooks can link to the console
+    #[arg(long, env = "REMIT_PUBLIC_URL", value_name = "URL")]
+    pub public_url: Option<Url>,
+    #[command(flatten)]
+    pub(crate) webhooks: webhooks::Args,
+    #[command(flatten)]
+    pub monitor: MonitorArgs,
 }
 
 /// A sidecar, and whose it is.

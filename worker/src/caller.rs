@@ -107,6 +107,7 @@ impl<'a> Caller<'a> {
         let chat = chat::request(upstream, &model.name, system.as_deref(), &messages, functions);
         let url = format!("{}/{}{}", self.sidecar, upstream.name, chat.path);
         let request = self.http.post(url).headers(chat.headers).headers(headers);
+        let request = request.headers(remit_telemetry::traces::headers());
         let request = request.bearer_auth(key.expose()).body(chat.body);
         let answer = self.persist(request).await?.and_then(|body| {
             chat::reply(upstream.protocol, &body).map_err(|why| format!("Not a chat reply: {why}."))
@@ -220,7 +221,7 @@ fn fault(response: &Response, body: &[u8]) -> Fault {
 }
 
 /// Seconds, or an HTTP date.
-fn retry_after(value: &str) -> Option<Duration> {
+pub fn retry_after(value: &str) -> Option<Duration> {
     if let Ok(seconds) = value.parse() {
         return Duration::try_from_secs_f64(seconds).ok();
     }

@@ -26,7 +26,7 @@ async fn attempt(worker: &Worker, ticket: Ticket) -> Result<()> {
     let control = &worker.control;
     let Some(claim) = ticket.claim(control, worker.args.lease).await? else { return Ok(()) };
     let outcome = tokio::select! {
-        outcome = run(worker, claim) => outcome,
+        outcome = worker.tally.job(claim.job, run(worker, claim)) => outcome,
         () = keep(worker, claim) => return Ok(()),
         () = worker.stop.cancelled() => Ok(Some(Duration::ZERO)),
     };
@@ -52,6 +52,7 @@ async fn run(worker: &Worker, claim: Claim) -> Result<Option<Duration>> {
         Job::Recertify => upkeep::recertify(control).await.map(|()| Some(args.pass_interval)),
         Job::Retain => {
             remit_control::ledger::maintain(control, args.retention_days).await?;
+            remit_control::webhooks::deliveries::prune(control).await?;
             Ok(Some(RETAIN_INTERVAL))
         }
     }

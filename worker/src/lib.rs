@@ -1,11 +1,13 @@
-//! Background jobs: gates, re-evaluation, recertification and retention.
+//! Background jobs: gates, re-evaluation, recertification, retention and webhooks.
 
 mod args;
 mod caller;
 mod gate;
 mod job;
+mod monitor;
 mod queue;
 mod upkeep;
+mod webhooks;
 
 use std::sync::Arc;
 
@@ -21,6 +23,8 @@ struct Worker {
     control: Control,
     args: Args,
     http: reqwest::Client,
+    post: webhooks::Post,
+    tally: monitor::Tally,
     /// One for each job that may run at once.
     slots: Semaphore,
     /// Tells the dispatcher that there may be room for more.
@@ -43,6 +47,8 @@ pub async fn serve(control: Control, args: Args, stop: CancellationToken) -> Res
     let worker = Arc::new(Worker {
         control,
         http: caller::client(&args)?,
+        post: webhooks::Post::new(&args.webhooks)?,
+        tally: monitor::Tally::default(),
         slots: Semaphore::new(args.jobs.into()),
         finished: Notify::new(),
         running: TaskTracker::new(),
@@ -51,8 +57,9 @@ pub async fn serve(control: Control, args: Args, stop: CancellationToken) -> Res
     });
     // Jobs are tasks of their own, which must not outlive this future.
     let _stop_jobs = worker.stop.clone().drop_guard();
+    let _monitor = worker.args.monitor.bind()?.map(|monitor| monitor.spawn(worker.clone()));
     tracing::info!(queue = if redis.is_some() { "redis" } else { "memory" }, "the worker is ready");
-    stop.run_until_cancelled(queue::run(&worker, redis)).await;
+    tokio::join!(stop.run_until_cancelled(queue::run(&worker, redis)), webhooks::run(&worker));
     worker.running.close();
     worker.running.wait().await;
     Ok(())

@@ -30,6 +30,7 @@ pub async fn run(worker: &Arc<Worker>, redis: Option<redis::Client>) {
             None => in_memory(worker).await,
         };
         tracing::warn!(%error, "the queue failed, and will be opened again");
+        worker.tally.queue_failed();
         sleep(RETRY_PAUSE).await;
     }
 }
@@ -97,6 +98,7 @@ async fn dispatch<Kind>(
             Ok(tickets) => queue.push_bulk(tickets).await?,
             Err(error) => {
                 tracing::warn!(%error, "could not look for due jobs");
+                worker.tally.queue_failed();
                 sleep(RETRY_PAUSE).await;
             }
         }

@@ -1,16 +1,19 @@
 //! The recertification pass.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use remit_control::{Control, certification, gates::schedule, projects};
 
 /// Covers every project, so that a fault in one holds up no other.
 pub async fn recertify(control: &Control) -> Result<()> {
+    let mut failed = false;
     for project in projects::all(control).await? {
         let swept = certification::sweep(control, project.id).await.map(drop);
         let scheduled = schedule::start_due(control, project.id).await;
         for error in [swept, scheduled].into_iter().filter_map(Result::err) {
             tracing::error!(%error, project = project.name, "a recertification pass failed");
+            failed = true;
         }
     }
+    ensure!(!failed, "the pass did not cover every project");
     Ok(())
 }

@@ -23,6 +23,7 @@ use crate::{
     input::Reason,
     pins::{self, Reach},
     releases, tier_policy, upstreams,
+    webhooks::events::{EventType, announce},
 };
 
 /// Applications in one transaction of a sweep, so that a hold never waits long for the lock.
@@ -174,10 +175,18 @@ pub(crate) async fn mark_drift(tx: &mut Write, environment: &str, name: &str) ->
         let drifted =
             drift::drift(name, &deployment.pins[name], upstream.as_ref(), catalog.as_ref());
         if !drifted.is_empty() {
+            let (note, mut is_news) = (drifted.join("; "), false);
             let mark = |certificate: &mut Certificate| {
-                certificate.marks.extend([DueReason::ReleaseToolkitDrifted])
+                is_news = certificate.marks.insert(DueReason::ReleaseToolkitDrifted);
             };
-            amend(tx, &mut deployment, Some(drifted.join("; ")), mark).await?;
+            amend(tx, &mut deployment, Some(note.clone()), mark).await?;
+            if is_news {
+                let Deployment { id, application_id, version, .. } = deployment;
+                let data = json!({
+                    "id": id, "environment": environment, "version": version, "upstream": name, "note": note,
+                });
+                announce(tx, EventType::ReleaseDrifted, Some(application_id), data).await?;
+            }
         }
     }
     Ok(())

@@ -7,6 +7,7 @@ pub mod applications;
 pub mod attestations;
 pub mod calls;
 pub mod catalogs;
+pub mod census;
 pub mod certification;
 pub mod changes;
 mod control;
@@ -32,6 +33,7 @@ pub mod sidecar_tokens;
 pub mod tier_policy;
 mod transaction;
 pub mod upstreams;
+pub mod webhooks;
 mod write;
 
 pub use control::{Clock, Control, DatabaseArgs, StartError};

@@ -15,7 +15,7 @@ use remit_policy::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{Actor, Control, Error, Result, Tx, link};
+use crate::{Actor, Control, Error, Result, Tx, link, webhooks};
 
 /// Notified, with the project's id, when its snapshot changes.
 pub const SNAPSHOT_CHANNEL: &str = "remit_snapshot";
@@ -69,6 +69,8 @@ pub struct Write {
     pub concerns: Option<ApplicationId>,
     locked: Head,
     head: Head,
+    /// Webhooks hear of these if it commits.
+    audited: Vec<AuditEntry>,
 }
 
 impl Deref for Write {
@@ -99,6 +101,7 @@ impl Write {
             concerns: None,
             locked: head,
             head,
+            audited: Vec::new(),
         })
     }
 
@@ -134,6 +137,7 @@ impl Write {
         )
         .await?;
         (self.head.audit_sequence, self.head.audit_hash) = (entry.sequence, hash);
+        self.audited.extend((outcome == Outcome::Allow).then_some(entry));
         Ok(())
     }
 
@@ -200,6 +204,7 @@ impl Write {
             let project = self.project.to_string();
             self.execute("SELECT pg_notify($1, $2)", &[&SNAPSHOT_CHANNEL, &project]).await?;
         }
+        webhooks::events::announce_audited(&self, &self.audited).await?;
         self.tx.commit().await?;
         Ok(snapshot)
     }
@@ -213,6 +218,7 @@ impl Write {
             {
                 self.client().batch_execute("ROLLBACK TO locked").await?;
                 self.head = self.locked;
+                self.audited.clear();
                 let missing: Vec<_> = denial.missing.iter().map(|unmet| &unmet.id).collect();
                 let application = attempt.application.or(self.concerns);
                 let event = (attempt.application(application).reason(denial.code.to_owned()))

@@ -70,6 +70,11 @@ fn write(method: &str, route: &str) -> (&'static [Role], Value) {
             (&[Attester], json!({"kind": "legal", "subject_id": "billing"}))
         }
         ("post", "/attestations/{id}/revoke") => (&[Attester], reason),
+        ("post", "/webhooks") => (&[Admin], json!({"name": "new", "url": NOWHERE})),
+        ("patch" | "delete", "/webhooks/{webhook}")
+        | ("post", "/webhooks/{webhook}/rotate" | "/webhooks/{webhook}/test") => {
+            (&[Admin], json!({}))
+        }
         _ => panic!("say who may {method} {route}"),
     }
 }
@@ -88,6 +93,7 @@ async fn furnish(remit: &Remit) -> Value {
         "holds": remit.suspend(&live).await["hold_id"],
         "attestations": app.attest("legal", json!({})).await["id"],
         "tokens": remit.admin.post("/v1/principals/sam/tokens", json!({})).await["id"],
+        "webhooks": remit.admin.post("/v1/webhooks", json!({"name": "spare", "url": NOWHERE})).await["id"],
         "sidecar-tokens": remit.admin.post("/v1/sidecar-tokens", json!({"name": "spare"})).await["id"],
     })
 }

@@ -22,6 +22,7 @@ use crate::{
     ledger::{name, text},
     link::DECISION_CHANNEL,
     sidecar_tokens::SidecarToken,
+    webhooks::events::{EventType, announce},
 };
 
 /// How long a request waits for a decision, and then how long an approval waits to be used.
@@ -194,8 +195,17 @@ async fn ask(
             ],
         )
         .await?;
+    if opened == 0 {
+        return Ok(ApprovalAnswer::TooMany);
+    }
+    // The arguments stay here, for those who may sign in.
+    let data = json!({
+        "id": id, "kind": "call", "environment": name(agent.environment.as_str().into()),
+        "tool": text(tool.into()), "rule": text(rule.into()), "expires_at": tx.now + LIFETIME,
+    });
+    announce(&tx, EventType::ApprovalWaiting, Some(agent.application), data).await?;
     tx.commit().await?;
-    Ok(if opened == 0 { ApprovalAnswer::TooMany } else { ApprovalAnswer::Pending { id } })
+    Ok(ApprovalAnswer::Pending { id })
 }
 
 pub(crate) async fn decide(

@@ -15,7 +15,9 @@ use crate::{Control, Params, ProjectId, Result, Tx};
 const MAX_QUEUED: i64 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(strum::IntoStaticStr, strum::VariantNames)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Job {
     Gate {
         project: ProjectId,
@@ -23,8 +25,12 @@ pub enum Job {
     },
     /// Judges every certification, and starts the re-evaluations that are due.
     Recertify,
-    /// Drops what the ledger no longer has to keep.
+    /// Drops what the ledger and webhooks no longer have to keep.
     Retain,
+}
+
+impl Job {
+    pub const KINDS: &[&str] = <Self as strum::VariantNames>::VARIANTS;
 }
 
 /// The right to claim a job, good only until someone does.
