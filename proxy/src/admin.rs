@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http::{HeaderValue, Request, header};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Limited};
 use remit_policy::{ids::SidecarSecret, link};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_tungstenite::{
@@ -102,13 +102,13 @@ impl Admin {
         body: Bytes,
         patience: Duration,
     ) -> Result<Bytes> {
-        let request = Request::post(self.path(route))
+        let mut request = Request::post(self.path(route))
             .header(header::AUTHORIZATION, self.authorization.get()?)
             .header(header::CONTENT_TYPE, kind)
             .header(link::SIDECAR_HEADER, self.secret.to_string())
-            .body(Full::new(body))?;
+            .body(body)?;
         let exchange = async {
-            let (head, body) = self.origin.send(request).await?.into_parts();
+            let (head, body) = self.origin.send(&mut request).await?.into_parts();
             let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
             let body = body.map_err(|error| anyhow!(error))?.to_bytes();
             if head.status.is_success() { Ok(body) } else { Err(refused(head.status, &body)) }

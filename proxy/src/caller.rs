@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -108,22 +109,26 @@ impl Caller {
     fn with_context<T>(
         &self,
         catalog: Option<&Catalog>,
-        then: impl FnOnce(&Context) -> Result<T, Refusal>,
+        now: Timestamp,
+        then: impl FnOnce(&Arc<Agent>, &Context) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        let (snapshot, now) = (self.sidecar.snapshot.read(), self.sidecar.clock.now());
-        then(&self.sidecar.context(&snapshot, &self.key, &self.upstream, catalog, now)?)
+        let snapshot = self.sidecar.snapshot.read();
+        let (agent, holds) = (self.sidecar.agent(&snapshot, &self.key, now)?, &snapshot.holds);
+        let (scopes, upstream) = (self.key.scopes, &self.upstream);
+        then(agent, &Context { agent, scopes, holds, upstream, catalog, now })
     }
 
     /// Whether this agent may call at all.
-    pub fn standing(&self) -> Result<(), Refusal> {
-        self.with_context(None, |context| {
-            decide::standing(context.agent, context.holds, context.now).map(drop)
+    pub fn standing(&self, now: Timestamp) -> Result<(), Refusal> {
+        self.with_context(None, now, |agent, context| {
+            decide::standing(agent, context.holds, now).map(drop)
         })
     }
 
     /// Whether grants, holds and pins would let this call pass, for filtering lists. Records nothing.
     pub fn allows(&self, call: &Call, catalog: Option<&Catalog>) -> Result<(), Refusal> {
-        self.with_context(catalog, |context| decide::permit(context, call).map(drop))
+        let now = self.sidecar.clock.now();
+        self.with_context(catalog, now, |_, context| decide::permit(context, call).map(drop))
     }
 
     /// Decides a call and records the decision. Only the ticket can carry the call out.
@@ -154,16 +159,15 @@ impl Caller {
             self.hang_up.clone(),
         ));
         let mut now = sidecar.clock.now();
-        let (agent, Allowed { observed, needs_approval }) = {
-            let snapshot = sidecar.snapshot.read();
-            let context = sidecar.context(&snapshot, &self.key, &self.upstream, catalog, now)?;
-            (snapshot.agent(&self.key.agent).cloned(), decide::decide(&context, call)?)
-        };
+        let (agent, Allowed { observed, needs_approval }) =
+            self.with_context(catalog, now, |agent, context| {
+                Ok((agent.clone(), decide::decide(context, call)?))
+            })?;
         let route = (!self.upstream.config.is_stdio())
             .then(|| Route::to(sidecar, &self.upstream))
             .transpose()?;
         let (mut approval, mut reservation) = (None, Reservation::default());
-        if let Some(deployment) = agent.as_ref().and_then(|agent| agent.deployment.as_ref()) {
+        if let Some(deployment) = &agent.deployment {
             // Limits come first, so that a call which they refuse does not use its approval up.
             let limits = &deployment.manifest.limits;
             if *limits != Limits::default() {
@@ -180,10 +184,10 @@ impl Caller {
             approval,
             observed: observed.as_ref().map(|refusal| refusal.code),
             detail: observed.as_ref().map(|refusal| refusal.message.as_str().into()),
-            ..self.decision(agent.as_deref(), call, prompt, now)
+            ..self.decision(Some(&agent), call, prompt, now)
         };
         let (span, observed) = (
-            self.trace.start(&self.upstream.config, agent.as_deref(), &decision),
+            self.trace.start(&self.upstream.config, Some(&agent), &decision),
             decision.observed,
         );
         let number = sidecar.spool.allowed(decision)?;
@@ -201,30 +205,18 @@ impl Caller {
         catalog: Option<&Catalog>,
     ) -> Result<Uuid, Refusal> {
         let mut waiting = Waiting(Some((self, call)));
-        let approval = open.call.unless_cut(approvals::obtain(self, deployment, rule, call)).await;
+        let approval = pin!(approvals::obtain(self, deployment, rule, call));
+        let approval = open.call.unless_cut(approval).await;
         waiting.0 = None;
         let approval = approval?;
         // The wait was long, and the approval is for the release and the upstream that asked.
-        let (snapshot, now) = (self.sidecar.snapshot.read(), self.sidecar.clock.now());
+        let release = self.with_context(catalog, self.sidecar.clock.now(), |agent, context| {
+            decide::permit(context, call)?;
+            Ok(agent.deployment.as_ref().map(|active| active.release))
+        })?;
         let Upstream { environment, name, .. } = &*self.upstream.config;
-        let upstream = snapshot
-            .upstream(environment, name)
-            .filter(|known| known.digest == self.upstream.digest);
-        let context = self.sidecar.context(
-            &snapshot,
-            &self.key,
-            upstream.unwrap_or(&self.upstream),
-            catalog,
-            now,
-        )?;
-        decide::permit(&context, call)?;
-        if upstream.is_none()
-            || context
-                .agent
-                .deployment
-                .as_ref()
-                .is_none_or(|active| active.release != deployment.release)
-        {
+        let config = self.sidecar.snapshot.read().upstream(environment, name).map(|it| it.digest);
+        if release != Some(deployment.release) || config != Some(self.upstream.digest) {
             let message =
                 "The release or the upstream changed while the call waited. Send it again.";
             return Err(Code::ApprovalRequired.because(message));

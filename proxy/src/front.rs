@@ -1,9 +1,11 @@
 //! The start of every request: who is calling, which upstream, and which protocol takes it from here.
 
-use std::sync::Arc;
+use std::{mem::take, sync::Arc};
 
-use http::{Request, Response, header, request::Parts};
+use bytes::Bytes;
+use http::{Request, Response, header};
 use hyper::body::{Body, Incoming};
+use jiff::Timestamp;
 use remit_policy::{
     digest::Digest,
     ledger::Decision,
@@ -22,21 +24,23 @@ use crate::{
     traces::Origin,
 };
 
+/// The request has no body yet. It is lent, not moved, since each step that owned it would hold a copy.
 pub async fn handle(
     sidecar: &'static Sidecar,
     hang_up: HangUp,
-    request: Request<Incoming>,
+    request: &mut Request<Bytes>,
+    mut body: Incoming,
 ) -> Reply {
-    let (head, mut body) = request.into_parts();
-    let uri = head.uri.clone();
+    let uri = request.uri().clone();
     let target = uri.path().strip_prefix('/').unwrap_or_default();
     let (name, path) = target.split_at(target.find('/').unwrap_or(target.len()));
     if name == "-" {
         return own_route(sidecar, path);
     }
-    let waits_to_send = head.headers.contains_key(header::EXPECT);
-    let refusal = match identify(sidecar, &head, name, hang_up) {
-        Ok(caller) => match serve(&caller, path, head, &mut body).await {
+    let waits_to_send = request.headers().contains_key(header::EXPECT);
+    let now = sidecar.clock.now();
+    let refusal = match identify(sidecar, request, name, hang_up, now) {
+        Ok(caller) => match serve(&caller, path, request, &mut body, now).await {
             Ok(reply) => return reply,
             Err(refusal) => {
                 caller.refused(&refusal);
@@ -47,7 +51,7 @@ pub async fn handle(
             // A stranger's path is not worth keeping, and could hold anything.
             let protocol = sidecar.snapshot.read().protocol_of(name);
             let upstream = if protocol.is_some() || key.is_some() { name } else { "" };
-            let decision = Decision::about(key.as_deref(), upstream, sidecar.clock.now());
+            let decision = Decision::about(key.as_deref(), upstream, now);
             metrics::refused("", refusal.code);
             sidecar.spool.refused(decision.refusing(&refusal));
             refuse(protocol, path, &refusal)
@@ -78,14 +82,15 @@ fn own_route(sidecar: &Sidecar, path: &str) -> Reply {
 /// A refusal comes with the key, if that was good.
 fn identify(
     sidecar: &'static Sidecar,
-    head: &Parts,
+    request: &Request<Bytes>,
     name: &str,
     hang_up: HangUp,
+    now: Timestamp,
 ) -> Result<Caller, (Option<Arc<Key>>, Refusal)> {
     let snapshot = sidecar.snapshot.read();
-    let key = hosts::check(&sidecar.args, head)
-        .and_then(|()| sidecar.fixed_key.map_or_else(|| presented_key(head), Ok))
-        .and_then(|hash| sidecar.key(&snapshot, &hash, sidecar.clock.now()))
+    let key = hosts::check(&sidecar.args, request)
+        .and_then(|()| sidecar.fixed_key.map_or_else(|| presented_key(request), Ok))
+        .and_then(|hash| sidecar.key(&snapshot, &hash, now))
         .map_err(|refusal| (None, refusal))?;
     let environment = &key.agent.environment;
     let upstream = snapshot.upstream(environment, name).ok_or_else(|| {
@@ -99,16 +104,16 @@ fn identify(
                 sidecar,
                 key.clone(),
                 upstream.clone(),
-                caller::run(&head.headers)?,
-                Origin::of(head),
+                caller::run(request.headers())?,
+                Origin::of(request),
                 hang_up,
             ))
         })
         .map_err(|refusal| (Some(key.clone()), refusal))
 }
 
-fn presented_key(head: &Parts) -> Result<Digest, Refusal> {
-    let key = head::key(&head.headers, head.uri.query())?.ok_or_else(|| {
+fn presented_key(request: &Request<Bytes>) -> Result<Digest, Refusal> {
+    let key = head::key(request.headers(), request.uri().query())?.ok_or_else(|| {
         Code::InvalidKey.because("The request has no key. Give the SDK a Remit key as its API key.")
     })?;
     Ok(Digest::of(key.as_bytes()))
@@ -117,49 +122,51 @@ fn presented_key(head: &Parts) -> Result<Digest, Refusal> {
 async fn serve(
     caller: &Caller,
     path: &str,
-    mut head: Parts,
+    request: &mut Request<Bytes>,
     body: &mut Incoming,
+    now: Timestamp,
 ) -> Result<Reply, Refusal> {
     let protocol = caller.upstream.config.protocol;
     // A JSON-RPC refusal must carry the request's id, so those bodies are read regardless.
     if !protocol.has_catalog() {
-        caller.standing()?;
+        caller.standing(now)?;
     }
-    head::screen(&wire(&head, path, &[]))?;
-    drop_key_from_query(caller, &mut head)?;
-    let request = Request::from_parts(head, intake::read(body).await?);
+    head::screen(&wire(request, path))?;
+    drop_key_from_query(caller, request)?;
+    *request.body_mut() = intake::read(body).await?;
     match protocol {
-        Protocol::Mcp => Box::pin(mcp::serve(caller, path, request)).await,
-        Protocol::A2a => Box::pin(a2a::serve(caller, path, request)).await,
+        Protocol::Mcp => Box::pin(mcp::serve(caller, path, take(request))).await,
+        Protocol::A2a => Box::pin(a2a::serve(caller, path, take(request))).await,
         _ => models::serve(caller, path, request).await,
     }
 }
 
 /// Done before the request is read, so that the key is never taken for an argument and recorded.
-fn drop_key_from_query(caller: &Caller, head: &mut Parts) -> Result<(), Refusal> {
-    let Some(query) = head.uri.query() else { return Ok(()) };
+fn drop_key_from_query(caller: &Caller, request: &mut Request<Bytes>) -> Result<(), Refusal> {
+    let uri = request.uri();
+    let Some(query) = uri.query() else { return Ok(()) };
     let key = match &caller.sidecar.args.key {
         Some(fixed) => fixed.into(),
-        None => head::key(&head.headers, Some(query))?.unwrap_or_default(),
+        None => head::key(request.headers(), Some(query))?.unwrap_or_default(),
     };
     let rest = head::strip_query(caller.upstream.config.protocol, Some(query), &key);
     if rest.as_deref() != Some(query) {
-        let mut parts = head.uri.clone().into_parts();
-        let target = rest
-            .map_or_else(|| head.uri.path().into(), |rest| format!("{}?{rest}", head.uri.path()));
+        let mut parts = uri.clone().into_parts();
+        let target =
+            rest.map_or_else(|| uri.path().into(), |rest| format!("{}?{rest}", uri.path()));
         parts.path_and_query = target.parse().ok();
-        head.uri = http::Uri::from_parts(parts).unwrap_or_default();
+        *request.uri_mut() = http::Uri::from_parts(parts).unwrap_or_default();
     }
     Ok(())
 }
 
 /// A request as the protocol readers take it. `path` is what follows `/<upstream>`.
-pub fn wire<'a>(head: &'a Parts, path: &'a str, body: &'a [u8]) -> remit_protocols::Request<'a> {
+pub fn wire<'a>(request: &'a Request<Bytes>, path: &'a str) -> remit_protocols::Request<'a> {
     remit_protocols::Request {
-        method: &head.method,
+        method: request.method(),
         path,
-        query: head.uri.query(),
-        headers: &head.headers,
-        body,
+        query: request.uri().query(),
+        headers: request.headers(),
+        body: request.body(),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use http::{Uri, header, request::Parts, uri::Authority};
+use http::{Request, Uri, header, uri::Authority};
 use remit_policy::refusal::{Code, Refusal};
 
 use crate::Args;
@@ -12,7 +12,8 @@ pub fn is_loopback(host: &str) -> bool {
         || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
-pub fn check(args: &Args, head: &Parts) -> Result<(), Refusal> {
+pub fn check<B>(args: &Args, request: &Request<B>) -> Result<(), Refusal> {
+    let headers = request.headers();
     let allowed = |host: &str| {
         is_loopback(host) || args.allow_host.iter().any(|name| name.eq_ignore_ascii_case(host))
     };
@@ -21,7 +22,7 @@ pub fn check(args: &Args, head: &Parts) -> Result<(), Refusal> {
             format!("This sidecar does not serve that {header}. Name it in --allow-host.");
         Err(Code::OriginNotAllowed.because(message))
     };
-    for origin in head.headers.get_all(header::ORIGIN) {
+    for origin in headers.get_all(header::ORIGIN) {
         if !Uri::try_from(origin.as_bytes()).is_ok_and(|origin| origin.host().is_some_and(allowed))
         {
             return foreign("Origin");
@@ -32,13 +33,13 @@ pub fn check(args: &Args, head: &Parts) -> Result<(), Refusal> {
         return Ok(());
     }
     // A page's GET carries no Origin.
-    let cross_site = head.headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site");
-    if cross_site && !head.headers.contains_key(header::ORIGIN) {
+    let cross_site = headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site");
+    if cross_site && !headers.contains_key(header::ORIGIN) {
         return foreign("Origin");
     }
     let named =
-        head.headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    match head.uri.authority().or(named.as_ref()) {
+        headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    match request.uri().authority().or(named.as_ref()) {
         Some(host) if allowed(host.host()) || args.listen.starts_with("unix:") => Ok(()),
         _ => foreign("Host"),
     }

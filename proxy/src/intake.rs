@@ -1,7 +1,8 @@
-//! Reads a request's body, within one budget of memory for all of them.
+//! Reads whole bodies, within one budget of memory for all of them.
 
 use std::{future::poll_fn, pin::Pin, task::Poll, time::Duration};
 
+use anyhow::anyhow;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
@@ -10,6 +11,8 @@ use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::{Instant, timeout, timeout_at},
 };
+
+use crate::relay::BoxError;
 
 const MAX_BODY_BYTES: usize = 128 << 20;
 const BUDGET_BYTES: usize = 256 << 20;
@@ -24,6 +27,7 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 64 << 10;
 static BUDGET: Semaphore = Semaphore::const_new(BUDGET_BYTES);
 
 /// Returns its share of the budget when the last reference to it has been sent.
+#[derive(Default)]
 struct Held {
     bytes: Vec<u8>,
     share: Option<SemaphorePermit<'static>>,
@@ -36,6 +40,21 @@ impl AsRef<[u8]> for Held {
 }
 
 impl Held {
+    async fn push(&mut self, chunk: Bytes, declared: usize) -> Result<(), Refusal> {
+        let total = self.bytes.len() + chunk.len();
+        if total.max(declared) > MAX_BODY_BYTES {
+            return Err(too_large());
+        }
+        if total > self.bytes.capacity() {
+            // Only a body that is really coming gets its share, and then all of it at once, so
+            // that several cannot each hold a part and wait for the rest.
+            self.make_room(if declared >= total { declared } else { total.next_power_of_two() })
+                .await?;
+        }
+        self.bytes.extend_from_slice(&chunk);
+        Ok(())
+    }
+
     async fn make_room(&mut self, total: usize) -> Result<(), Refusal> {
         let held = self.share.as_ref().map_or(0, SemaphorePermit::num_permits);
         if total > FREE_BYTES.max(held) {
@@ -56,7 +75,7 @@ impl Held {
 }
 
 pub async fn read(body: &mut Incoming) -> Result<Bytes, Refusal> {
-    let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    let declared = declared(body);
     if body.is_end_stream() {
         return Ok(Bytes::new());
     }
@@ -78,25 +97,17 @@ pub async fn read(body: &mut Incoming) -> Result<Bytes, Refusal> {
 }
 
 async fn gather(body: &mut Incoming, mut chunk: Bytes, declared: usize) -> Result<Bytes, Refusal> {
-    let mut held = Held { bytes: Vec::new(), share: None };
+    let mut held = Held::default();
     held.make_room(declared.min(FREE_BYTES)).await?;
     let started = Instant::now();
     loop {
-        let total = held.bytes.len() + chunk.len();
-        if total > MAX_BODY_BYTES {
-            return Err(too_large());
-        }
-        if total > held.bytes.capacity() {
-            // Only a body that is really coming gets its share, and then all of it at once, so
-            // that several cannot each hold a part and wait for the rest.
-            held.make_room(if declared > 0 { declared } else { total.next_power_of_two() }).await?;
-        }
-        held.bytes.extend_from_slice(&std::mem::take(&mut chunk));
+        held.push(chunk, declared).await?;
         if body.is_end_stream() {
             break;
         }
-        let deadline =
-            started + GRACE + Duration::from_secs(total as u64 / SLOWEST_BYTES_PER_SECOND);
+        let deadline = started
+            + GRACE
+            + Duration::from_secs(held.bytes.len() as u64 / SLOWEST_BYTES_PER_SECOND);
         match timeout_at(deadline, body.frame()).await {
             Ok(Some(frame)) => chunk = frame.map_err(broken)?.into_data().unwrap_or_default(),
             Ok(None) => break,
@@ -106,6 +117,28 @@ async fn gather(body: &mut Incoming, mut chunk: Bytes, declared: usize) -> Resul
         }
     }
     Ok(Bytes::from_owner(held))
+}
+
+/// An upstream's reply. How long it may take is for the caller to say.
+pub async fn read_reply(
+    mut body: impl Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+) -> anyhow::Result<Bytes> {
+    let (declared, mut held) = (declared(&body), Held::default());
+    while let Some(frame) = body.frame().await {
+        let chunk = frame.map_err(|error| anyhow!(error.into()))?.into_data().unwrap_or_default();
+        if held.bytes.is_empty() && body.is_end_stream() {
+            return Ok(chunk);
+        }
+        let pushed = Box::pin(held.push(chunk, declared)).await;
+        pushed.map_err(|_| {
+            anyhow!("its reply is over 128 MiB, or more than there is room for now")
+        })?;
+    }
+    Ok(Bytes::from_owner(held))
+}
+
+fn declared(body: &impl Body) -> usize {
+    usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX)
 }
 
 /// Reads and drops the rest of a refused body. A client that is still sending would otherwise see

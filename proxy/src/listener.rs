@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    future::poll_fn,
     net::TcpListener,
     os::{
         fd::{IntoRawFd, OwnedFd},
@@ -15,14 +16,16 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    task::Poll,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use futures_util::FutureExt;
-use http::{HeaderValue, header};
-use hyper::service::service_fn;
+use bytes::Bytes;
+use futures_util::{StreamExt, future::Abortable, stream::FuturesUnordered};
+use http::{HeaderValue, Request, header};
+use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
@@ -35,6 +38,7 @@ use pingora_core::{
     server::{ListenFds, ShutdownWatch},
     services::{Service, listening},
 };
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use crate::{Args, Sidecar, front, open::HangUp, tls::ServerCertificate};
@@ -178,12 +182,15 @@ impl ServerApp for Http {
         shutdown: &ShutdownWatch,
     ) -> Option<Stream> {
         let (sidecar, _open) = (self.sidecar, self.connections.token());
-        let hang_up = HangUp::default();
-        let service = service_fn(|request| {
-            let hang_up = hang_up.clone();
+        let (hang_up, hung_up) = HangUp::new_pair();
+        let spoke = AtomicBool::new(false);
+        let service = service_fn(|request: Request<Incoming>| {
+            spoke.store(true, Relaxed);
+            let (hang_up, (head, body)) = (hang_up.clone(), request.into_parts());
+            let mut request = Request::from_parts(head, Bytes::new());
             // Boxed, or each connection would keep room for it through a long stream.
             Box::pin(async move {
-                let mut reply = front::handle(sidecar, hang_up, request).await;
+                let mut reply = front::handle(sidecar, hang_up, &mut request, body).await;
                 if STOPPING.load(Relaxed) {
                     reply
                         .headers_mut()
@@ -195,23 +202,31 @@ impl ServerApp for Http {
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         let mut shutdown = shutdown.clone();
         let stopping = async {
-            shutdown.wait_for(|stopping| *stopping).await.ok();
+            // hyper's own timeout starts only once it knows which HTTP the client speaks.
+            if timeout(HEADER_TIMEOUT, stopped(&mut shutdown)).await.is_err()
+                && !spoke.load(Relaxed)
+            {
+                return hang_up.abort();
+            }
+            stopped(&mut shutdown).await;
             STOPPING.store(true, Relaxed);
             tokio::time::sleep(LINGER).await;
         };
-        let mut stopping = pin!(stopping.fuse());
-        let mut hung_up = pin!(hang_up.notified());
-        let served = loop {
-            tokio::select! {
-                biased;
-                served = connection.as_mut() => break served,
-                () = &mut hung_up => return None,
-                () = &mut stopping => connection.as_mut().graceful_shutdown(),
+        // In a set, it is polled only when it wakes, and not with every read of the connection.
+        let mut stopping = FuturesUnordered::from_iter([stopping]);
+        let served = poll_fn(|cx| {
+            if let Poll::Ready(Some(())) = stopping.poll_next_unpin(cx) {
+                connection.as_mut().graceful_shutdown();
             }
-        };
-        if let Err(error) = served {
+            connection.as_mut().poll(cx)
+        });
+        if let Ok(Err(error)) = Abortable::new(served, hung_up).await {
             tracing::debug!("a connection ended early: {error}");
         }
         None
     }
+}
+
+async fn stopped(shutdown: &mut ShutdownWatch) {
+    shutdown.wait_for(|stopping| *stopping).await.ok();
 }

@@ -2,7 +2,6 @@
 
 use std::{
     future::poll_fn,
-    pin::pin,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicI64, Ordering::Relaxed},
@@ -11,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::task::AtomicWaker;
+use futures_util::{FutureExt, future::AbortHandle, task::AtomicWaker};
 use parking_lot::Mutex;
 use remit_policy::{
     call::Resource,
@@ -19,13 +18,12 @@ use remit_policy::{
     snapshot::{Key, KnownUpstream},
 };
 use slab::Slab;
-use tokio::sync::Notify;
 
 /// How long a cut call gets to tell its client. One whose client has stopped reading never can.
 const CUT_GRACE: Duration = Duration::from_millis(500);
 
 /// Closes the connection that a call came on.
-pub type HangUp = Arc<Notify>;
+pub type HangUp = AbortHandle;
 
 pub struct OpenCall {
     pub key: Arc<Key>,
@@ -63,16 +61,14 @@ impl OpenCall {
         self.cut.get().map_or(Poll::Pending, |(refusal, _)| Poll::Ready(refusal))
     }
 
-    pub async fn unless_cut<T>(
+    pub fn unless_cut<T>(
         &self,
-        work: impl Future<Output = Result<T, Refusal>>,
-    ) -> Result<T, Refusal> {
-        let mut work = pin!(work);
-        poll_fn(|cx| match self.poll_cut(cx) {
+        mut work: impl Future<Output = Result<T, Refusal>> + Unpin,
+    ) -> impl Future<Output = Result<T, Refusal>> {
+        poll_fn(move |cx| match self.poll_cut(cx) {
             Poll::Ready(refusal) => Poll::Ready(Err(refusal.clone())),
-            Poll::Pending => work.as_mut().poll(cx),
+            Poll::Pending => work.poll_unpin(cx),
         })
-        .await
     }
 }
 
@@ -94,7 +90,7 @@ impl OpenCalls {
         for (_, call) in self.0.lock().iter() {
             if let Some((_, since)) = call.cut.get() {
                 if since.elapsed() > CUT_GRACE {
-                    call.hang_up.notify_one();
+                    call.hang_up.abort();
                 }
             } else if let Err(refusal) = may_go_on(call) {
                 call.cut.get_or_init(|| (refusal, Instant::now()));

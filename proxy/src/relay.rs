@@ -26,6 +26,11 @@ pub trait Tap: Send + Unpin + 'static {
     /// What to pass on in place of this chunk. A tap that changes lengths removes `Content-Length`.
     fn chunk(&mut self, chunk: Bytes) -> Result<Bytes, Refusal>;
 
+    /// As [`chunk`](Self::chunk), for one that is known to be the last.
+    fn last_chunk(&mut self, chunk: Bytes) -> Result<Bytes, Refusal> {
+        self.chunk(chunk)
+    }
+
     /// The reply has ended: what is still to be passed on.
     fn end(&mut self) -> Result<Bytes, Refusal> {
         Ok(Bytes::new())
@@ -94,9 +99,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin, T: Tap> Relay<B, T> {
         }
         let Some(source) = &mut self.source else { return Poll::Ready(Ok(Bytes::new())) };
         let (piece, ended) = match std::task::ready!(Pin::new(&mut *source).poll_frame(cx)) {
-            Some(Ok(frame)) => {
-                (self.tap.chunk(frame.into_data().unwrap_or_default())?, source.is_end_stream())
+            Some(Ok(frame)) if source.is_end_stream() => {
+                (self.tap.last_chunk(frame.into_data().unwrap_or_default())?, true)
             }
+            Some(Ok(frame)) => (self.tap.chunk(frame.into_data().unwrap_or_default())?, false),
             Some(Err(error)) => {
                 return Poll::Ready(Err(self.ticket.failed(&anyhow::anyhow!(error.into()))));
             }

@@ -1,17 +1,16 @@
 //! What all calls share, and the chores that keep it current.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 use remit_policy::{
-    catalog::Catalog,
     decide::{self, Context},
     digest::Digest,
     link::{Listing, SILENCE},
     refusal::{Code, Refusal},
-    snapshot::{Agent, Key, KnownUpstream, Snapshot},
+    snapshot::{Agent, Key, Snapshot},
 };
 use tokio::sync::mpsc;
 
@@ -78,7 +77,7 @@ impl Sidecar {
         snapshot: &'s Snapshot,
         hash: &Digest,
         now: Timestamp,
-    ) -> Result<&'s std::sync::Arc<Key>, Refusal> {
+    ) -> Result<&'s Arc<Key>, Refusal> {
         match snapshot.key(hash) {
             Some(key) if key.expires_at.is_none_or(|expiry| now < expiry) => Ok(key),
             Some(_) => Err(Code::InvalidKey.because("This key has expired. Issue a new one.")),
@@ -89,24 +88,19 @@ impl Sidecar {
         }
     }
 
-    /// What a decision needs, as it stands now: a call may have waited since its key was accepted.
-    pub fn context<'s>(
+    /// The key's agent as it stands now: a call may have waited since its key was accepted.
+    pub fn agent<'s>(
         &self,
         snapshot: &'s Snapshot,
         key: &Key,
-        upstream: &'s KnownUpstream,
-        catalog: Option<&'s Catalog>,
         now: Timestamp,
-    ) -> Result<Context<'s>, Refusal> {
+    ) -> Result<&'s Arc<Agent>, Refusal> {
         let key = self.key(snapshot, &key.hash, now)?;
         let agent = snapshot.agent(&key.agent).ok_or_else(|| {
             Code::ApplicationSuspended
                 .because("This key's application is not active. Deploy a release of it.")
         })?;
-        if !self.is_fresh_for(agent, now) {
-            return Err(unavailable());
-        }
-        Ok(Context { agent, scopes: key.scopes, holds: &snapshot.holds, upstream, catalog, now })
+        if self.is_fresh_for(agent, now) { Ok(agent) } else { Err(unavailable()) }
     }
 
     fn is_fresh_for(&self, agent: &Agent, now: Timestamp) -> bool {
@@ -131,8 +125,10 @@ impl Sidecar {
     pub fn cut_stopped_calls(&self) {
         let (snapshot, now) = (self.snapshot.read(), self.clock.now());
         self.open.cut_unless(|call| {
-            let context = self.context(&snapshot, &call.key, &call.upstream, None, now)?;
-            decide::standing(context.agent, context.holds, now)?;
+            let (agent, holds) = (self.agent(&snapshot, &call.key, now)?, &snapshot.holds);
+            decide::standing(agent, holds, now)?;
+            let (scopes, upstream) = (call.key.scopes, &call.upstream);
+            let context = Context { agent, scopes, holds, upstream, catalog: None, now };
             decide::unheld(&context, &call.tools)?;
             if call.is_overdue(now.as_microsecond()) {
                 let silence = anyhow::anyhow!("no reply within {} s", self.args.upstream_timeout);

@@ -1,13 +1,14 @@
 //! An allowed call, from its recorded decision to its recorded outcome.
 
 use std::{
+    pin::pin,
     sync::atomic::Ordering::Relaxed,
     task::{Context, Poll},
 };
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{Request, Response, StatusCode};
-use http_body_util::{BodyExt, Limited};
 use hyper::body::Body;
 use jiff::Timestamp;
 use remit_policy::{
@@ -19,15 +20,12 @@ use remit_policy::{
 use crate::{
     Sidecar,
     budgets::Reservation,
-    metrics,
+    intake, metrics,
     open::Entered,
     relay::BoxError,
     traces,
     upstream::{self, Route},
 };
-
-/// The most of a reply that is held in memory in order to filter it.
-const MAX_COLLECTED_BYTES: usize = 128 << 20;
 
 /// Dropping it records the outcome. Unless told otherwise, that is that the client left.
 pub struct Ticket {
@@ -76,7 +74,7 @@ impl Ticket {
     pub async fn send(
         &mut self,
         path: &str,
-        request: Request<Bytes>,
+        request: &mut Request<Bytes>,
     ) -> Result<Response<upstream::Body>, Refusal> {
         let Some(route) = self.route.take() else {
             return Err(self.failed(&anyhow::anyhow!("it is not an HTTP server")));
@@ -93,7 +91,7 @@ impl Ticket {
     ) -> Result<T, Refusal> {
         let patience = i64::from(self.sidecar.args.upstream_timeout) * 1_000_000;
         self.open.call.answer_by.store(self.sidecar.clock.micros() + patience, Relaxed);
-        let answer = self.open.call.unless_cut(answer).await;
+        let answer = self.open.call.unless_cut(pin!(answer)).await;
         self.open.call.answer_by.store(i64::MAX, Relaxed);
         answer.map_err(|refusal| self.stopped(refusal))
     }
@@ -101,12 +99,10 @@ impl Ticket {
     /// Reads a whole reply, for one that has to be filtered.
     pub async fn collect(
         &mut self,
-        body: impl Body<Data = Bytes, Error: Into<BoxError>>,
+        body: impl Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     ) -> Result<Bytes, Refusal> {
-        let collected = self
-            .wait(async { Ok(Limited::new(body, MAX_COLLECTED_BYTES).collect().await) })
-            .await?;
-        collected.map(|body| body.to_bytes()).map_err(|error| self.failed(&anyhow::anyhow!(error)))
+        let collected = self.wait(intake::read_reply(body).map(Ok)).await?;
+        collected.map_err(|error| self.failed(&error))
     }
 
     pub fn poll_cut(&self, cx: &Context) -> Poll<&Refusal> {

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
-use http::{Method, request::Parts};
+use http::Method;
 use parking_lot::Mutex;
 use remit_policy::{
     call::Resource,
@@ -56,12 +56,12 @@ struct Rpc {
 
 impl Origin {
     #[inline]
-    pub fn of(head: &Parts) -> Self {
+    pub fn of<B>(request: &http::Request<B>) -> Self {
         Self(traces::tracer().map(|_| {
             Arc::new(Request {
-                parent: traces::parent_in(&head.headers),
-                method: head.method.clone(),
-                operation: operation(head.uri.path()),
+                parent: traces::parent_in(request.headers()),
+                method: request.method().clone(),
+                operation: operation(request.uri().path()),
                 began: Some(SystemTime::now()).into(),
                 rpc: None.into(),
             })

@@ -3,6 +3,7 @@
 pub mod a2a;
 pub mod chat;
 pub mod head;
+pub mod http1;
 pub mod json;
 pub mod mcp;
 pub mod media;

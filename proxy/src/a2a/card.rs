@@ -64,9 +64,9 @@ async fn fetch(
     peer: &Peer,
     upstream: &KnownUpstream,
     path: &str,
-    request: Request<Bytes>,
+    mut request: Request<Bytes>,
 ) -> Result<Result<String, http::StatusCode>, Refusal> {
-    let response = Route::to(peer.sidecar, upstream)?.send(path, request).await?;
+    let response = Route::to(peer.sidecar, upstream)?.send(path, &mut request).await?;
     match response.status() {
         status if status.is_success() => {}
         status if status.is_client_error() && status != 429 => return Ok(Err(status)),

@@ -60,7 +60,7 @@ async fn carry(
     wire: &Wire<'_>,
     ask: Ask<'_>,
     path: &str,
-    request: Request<Bytes>,
+    mut request: Request<Bytes>,
 ) -> Result<Reply, Refusal> {
     let (key, operation) = (caller.key.id, ask.operation);
     // A client may choose a context's id, but only the agent gives out a task's.
@@ -87,7 +87,7 @@ async fn carry(
     if operation == Operation::Send {
         ask.contexts.iter().for_each(|id| a2a::Guard::started_context(&mut guard, id));
     }
-    let response = ticket.send(path, request).await?;
+    let response = ticket.send(path, &mut request).await?;
     if !response.status().is_success() {
         return Ok(relay(ticket, response, ()));
     }

@@ -46,7 +46,8 @@ pub async fn serve(caller: &Caller, path: &str, request: Request<Bytes>) -> Resu
     let carried = carry(caller, &mut seat, path, head, &body, messages.as_ref()).await;
     Ok(carried.unwrap_or_else(|rejection| {
         // A stopped agent learns that first, whatever else is wrong with its request.
-        let rejection = caller.standing().err().map_or(rejection, Rejection::from);
+        let rejection =
+            caller.standing(caller.sidecar.clock.now()).err().map_or(rejection, Rejection::from);
         caller.refused(&rejection.refusal);
         seat.refuse(&rejection, messages.as_ref())
     }))
@@ -77,14 +78,14 @@ async fn carry(
         None => (caller.admit(&Call::to(Resource::Discovery), None, None).await?, Vec::new()),
     };
     let method = head.method.clone();
-    let request = Request::from_parts(head, body.clone());
+    let mut request = Request::from_parts(head, body.clone());
     let response = match seat.session.as_deref() {
         Some(Session::Sse { parked, .. }) => {
             let tickets = [ticket].into_iter().chain(others);
             return Ok(Box::pin(post_for_stream(seat, parked, tickets, request, all)).await?);
         }
         None | Some(Session::Http(_)) if !caller.upstream.config.is_stdio() => {
-            ticket.send("", request).await?.map(Either::Left)
+            ticket.send("", &mut request).await?.map(Either::Left)
         }
         _ => Box::pin(send_to_child(&mut ticket, seat, request, all)).await?,
     };

@@ -91,7 +91,7 @@ pub async fn send(
         }
         None => &peer.upstream,
     };
-    Ok(Route::to(peer.sidecar, upstream)?.send("", request).await?.map(Either::Left))
+    Ok(Route::to(peer.sidecar, upstream)?.send("", &mut request).await?.map(Either::Left))
 }
 
 /// A message of the sidecar's own.

@@ -2,6 +2,7 @@
 
 pub mod connect;
 pub mod credential;
+mod http1;
 mod masked;
 pub mod origin;
 
@@ -11,7 +12,6 @@ use anyhow::bail;
 use bytes::Bytes;
 use foldhash::HashMap;
 use http::{HeaderMap, HeaderName, Request, Response, Uri, header};
-use http_body_util::Full;
 use remit_policy::{
     digest::Digest,
     refusal::{Code, Refusal},
@@ -73,22 +73,22 @@ impl Route {
     pub async fn send(
         &self,
         path: &str,
-        request: Request<Bytes>,
+        request: &mut Request<Bytes>,
     ) -> Result<Response<Body>, Refusal> {
-        self.exchange(path, request).await.map_err(|error| failed(&self.upstream.name, &error))
+        let response = match self.prepare(path, request) {
+            Ok(()) => self.origin.send(request).await.and_then(|response| self.screen(response)),
+            Err(error) => Err(error),
+        };
+        response.map_err(|error| failed(&self.upstream.name, &error))
     }
 
-    async fn exchange(
-        &self,
-        path: &str,
-        mut request: Request<Bytes>,
-    ) -> anyhow::Result<Response<Body>> {
+    fn prepare(&self, path: &str, request: &mut Request<Bytes>) -> anyhow::Result<()> {
         *request.uri_mut() = self.target(path, request.uri().query())?;
         head::strip(request.headers_mut());
-        if let Some(secret) = &self.secret {
-            secret.authorise(self.origin.uri(), &mut request)?;
-        }
-        let mut response = self.origin.send(request.map(Full::new)).await?;
+        self.secret.as_ref().map_or(Ok(()), |secret| secret.authorise(self.origin.uri(), request))
+    }
+
+    fn screen(&self, mut response: Response<origin::Body>) -> anyhow::Result<Response<Body>> {
         strip_reply(response.headers_mut());
         let (status, protocol) = (response.status(), self.upstream.protocol);
         // An SDK would follow a redirect, with its key and around Remit.

@@ -1,6 +1,7 @@
 //! The model APIs and plain HTTP tools.
 
 mod clients;
+mod connections;
 mod fidelity;
 mod grants;
 mod one_reading;

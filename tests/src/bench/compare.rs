@@ -49,6 +49,11 @@ pub async fn peers(options: &Options, workload: Workload) {
     rig.pin().await;
     println!("  {} bytes a request", workload.body.len());
     table(options, &rows).await;
+    for gateways in rows.iter().map(|row| row.calls.gateways.lock().unwrap()) {
+        gateways
+            .iter()
+            .for_each(|(name, calls)| println!("  x-litellm-gateway: {name}, {calls} calls"));
+    }
 }
 
 pub async fn protocols(options: &Options) {

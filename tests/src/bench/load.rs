@@ -1,6 +1,11 @@
 //! The load: connections that call in a loop, and check every reply.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use bytes::Buf;
 use tokio::{
@@ -20,6 +25,8 @@ pub struct Calls {
     heads: Vec<String>,
     /// Unless the proxy rewrites replies.
     reply_length: Option<usize>,
+    /// How many replies named each of LiteLLM's gateways, its fast one or its Python one.
+    pub gateways: Mutex<BTreeMap<String, usize>>,
 }
 
 impl Calls {
@@ -41,7 +48,13 @@ impl Calls {
         };
         let reply_length = (!rewrites).then(|| workload.reply.iter().map(Vec::len).sum());
         let heads = keys.iter().map(head).collect();
-        Arc::new(Self { workload: workload.clone(), address, heads, reply_length })
+        Arc::new(Self {
+            workload: workload.clone(),
+            address,
+            heads,
+            reply_length,
+            gateways: Mutex::default(),
+        })
     }
 
     pub async fn connect(&self) -> Wire {
@@ -71,6 +84,10 @@ impl Calls {
 
     async fn call(&self, wire: &mut Wire, turn: usize) {
         self.open(wire, turn).await;
+        if self.reply_length.is_none() {
+            let gateway = wire.header("x-litellm-gateway").unwrap_or("none").into();
+            *self.gateways.lock().unwrap().entry(gateway).or_default() += 1;
+        }
         let mut length = 0;
         wire.read_body(|bytes| length += bytes.len()).await.unwrap();
         assert!(self.reply_length.is_none_or(|whole| length == whole), "a reply was altered");

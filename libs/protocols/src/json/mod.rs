@@ -35,7 +35,7 @@ pub fn scan_str<'a, T>(
     text: &'a str,
     read: impl FnOnce(&mut Scanner<'a>) -> Result<T>,
 ) -> Result<T> {
-    let mut json = Scanner { text, at: 0, depth: 0, keys: Vec::new() };
+    let mut json = Scanner { text, at: 0, depth: 0, keys: Vec::with_capacity(FEW_KEYS) };
     json.skip_space();
     let value = json.value(read)?;
     json.skip_space();
@@ -89,6 +89,17 @@ impl<'a> Scanner<'a> {
     #[inline]
     pub fn skip(&mut self) -> Result<&'a str> {
         self.span(|_| Ok(()))
+    }
+
+    /// Passes this array or object if it comes next. It must have been checked at the same depth.
+    pub(crate) fn skip_checked(&mut self, value: &str) -> Option<&'a str> {
+        let text = self.text.get(self.at..self.at + value.len()).filter(|text| *text == value)?;
+        self.at += text.len();
+        Some(text)
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.depth
     }
 
     /// Gives the text of the value that `read` reads.
@@ -178,12 +189,10 @@ impl<'a> Scanner<'a> {
         names: &[&'static str],
         mut each: impl FnMut(&mut Self, &'static str) -> Result,
     ) -> Result {
-        self.members(|json, key| match names.iter().find(|name| **name == key) {
-            Some(name) => each(json, name),
-            None => match names.iter().find(|name| folds_to(key, name)) {
-                Some(name) => Err(look_alike(key, name)),
-                None => Ok(()),
-            },
+        self.members(|json, key| match names::find(names, key) {
+            Some(name) if name == key => each(json, name),
+            Some(name) => Err(look_alike(key, name)),
+            None => Ok(()),
         })
     }
 

@@ -44,6 +44,15 @@ pub fn folds_to(key: &str, name: &str) -> bool {
             && key.chars().map(fold).eq(name.chars().map(fold)))
 }
 
+/// The one of `names` that `key` is, or else one that it could be taken for.
+#[inline(always)]
+pub(super) fn find(names: &[&'static str], key: &str) -> Option<&'static str> {
+    let alike = |name: &&&str| name.len() == key.len() && name.eq_ignore_ascii_case(key);
+    let exact = names.iter().find(|name| **name == key);
+    let folded = || names.iter().find(|name| folds_to(key, name));
+    exact.or_else(|| if key.is_ascii() { names.iter().find(alike) } else { folded() }).copied()
+}
+
 /// As [`folds_to`], ignoring underscores too.
 pub(super) fn loosely_equal(key: &str, name: &str) -> bool {
     key.len() >= name.len()

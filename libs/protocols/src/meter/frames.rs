@@ -5,6 +5,7 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::StatusCode;
+use memchr::memmem;
 
 use super::{Dialect, sieve::Sieve, tally::Tally};
 use crate::json;
@@ -50,6 +51,13 @@ impl Frames {
 
     fn payload(&self) -> Option<&[u8]> {
         self.frame.get(PRELUDE_BYTES + self.number(4)?..self.number(0)?.checked_sub(CRC_BYTES)?)
+    }
+
+    pub fn ended_in_error(&self) -> bool {
+        let headers =
+            self.number(4).and_then(|bytes| self.frame.get(PRELUDE_BYTES..)?.get(..bytes));
+        let has = |name: &str| memmem::find(headers.unwrap_or_default(), name.as_bytes()).is_some();
+        has(":exception-type") || has(":error-code")
     }
 
     pub fn tally(&self) -> Tally {

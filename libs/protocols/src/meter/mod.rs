@@ -107,7 +107,7 @@ impl Meter {
             let is_whole = end.is_some() && !was_open;
             match self.framing {
                 Framing::Frames(_) => {}
-                _ if !is_whole => self.read(piece),
+                _ if !is_whole || mentions(piece, &ERROR, b":null") => self.read(piece),
                 _ if !may_carry_usage(piece, self.dialect) => {}
                 _ if self.dialect == Dialect::Gemini && self.backlog.hold(piece) => {}
                 _ => self.read(piece),
@@ -118,6 +118,16 @@ impl Meter {
             }
             chunk = rest;
         }
+    }
+
+    /// As [`feed`](Self::feed), for the reply's last chunk.
+    pub fn feed_last(&mut self, chunk: &[u8]) {
+        let is_whole = matches!(self.framing, Framing::Json) && self.open_bytes == 0;
+        if !is_whole || self.dialect == Dialect::Ollama || mentions(chunk, &ERROR, b":null") {
+            return self.feed(chunk);
+        }
+        self.open_bytes = chunk.len() as u64;
+        self.sieve.feed_whole(chunk);
     }
 
     fn read(&mut self, piece: &[u8]) {
@@ -137,6 +147,14 @@ impl Meter {
             self.streamed_tokens += (output / Usage::BYTES_PER_TOKEN).max(1);
         }
         self.sieve.restart();
+    }
+
+    /// Whether the reply, although its status was a success, carried the provider's error.
+    pub fn saw_error(&self) -> bool {
+        match &self.framing {
+            Framing::Frames(frames) => frames.ended_in_error(),
+            _ => self.sieve.saw_error,
+        }
     }
 
     /// What the upstream reported, with an estimate for whatever it did not.
@@ -202,15 +220,22 @@ fn with_size(end: Option<usize>, chunk: &[u8]) -> (Option<usize>, u64) {
 
 static USAGE: LazyLock<Finder> = LazyLock::new(|| Finder::new("\"usage"));
 static OLLAMA_COUNT: LazyLock<Finder> = LazyLock::new(|| Finder::new("eval_count"));
+static ERROR: LazyLock<Finder> = LazyLock::new(|| Finder::new("\"error\""));
 
 /// With `include_usage`, every event has a `usage`, and all but the last are null.
-fn may_carry_usage(mut event: &[u8], dialect: Dialect) -> bool {
-    if dialect == Dialect::Ollama {
-        return OLLAMA_COUNT.find(event).is_some();
+fn may_carry_usage(event: &[u8], dialect: Dialect) -> bool {
+    match dialect {
+        Dialect::Ollama => OLLAMA_COUNT.find(event).is_some(),
+        _ => mentions(event, &USAGE, b"\":null"),
     }
-    while let Some(at) = USAGE.find(event) {
-        let Some(rest) = event[at..].strip_prefix(b"\"usage\":null") else { return true };
-        event = rest;
+}
+
+fn mentions(mut event: &[u8], word: &Finder, unless_before: &[u8]) -> bool {
+    while let Some(at) = word.find(event) {
+        event = &event[at + word.needle().len()..];
+        if !event.starts_with(unless_before) {
+            return true;
+        }
     }
     false
 }

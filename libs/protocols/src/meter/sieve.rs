@@ -1,22 +1,33 @@
-//! Picks usage out of JSON that arrives in pieces, keeping nothing else.
+//! Picks usage and errors out of JSON that arrives in pieces, keeping nothing else.
 //!
 //! It follows the nesting, so a `usage` in a tool's arguments or an echoed schema is never taken
 //! for the real one. Text outside any object, such as `data:` or the brackets of Gemini's streamed
 //! array, is ignored.
+
+use std::sync::LazyLock;
+
+use memchr::memmem::FinderRev;
 
 use super::{Dialect, tally::Tally};
 use crate::json::find_any;
 
 const MAX_KEY_BYTES: usize = 32;
 const MAX_USAGE_BYTES: usize = 64 << 10;
+const TAIL_BYTES: usize = 1 << 10;
 
-/// A member that holds usage, or leads to it.
+static LAST_USAGE: LazyLock<FinderRev> = LazyLock::new(|| FinderRev::new("\"usage\":"));
+
+/// A member that holds usage or an error, or leads to one.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Member {
     /// An object of counts.
     Usage,
     /// Ollama gives its counts at the top level.
     Count(&'static str),
+    /// An error, if it is an object or text.
+    Error,
+    /// What kind of event this is, which may be `error`.
+    Type,
     /// A whole reply inside an event. Anthropic's comes first, before any output.
     Wrapper { is_start: bool },
 }
@@ -24,6 +35,8 @@ pub(super) enum Member {
 #[derive(Default)]
 struct Position {
     depth: usize,
+    /// Whether the depth has been back to zero.
+    left_an_object: bool,
     in_string: bool,
     after_backslash: bool,
     /// The start of the latest string at a depth whose keys matter, and its whole length.
@@ -37,6 +50,7 @@ struct Position {
 
 pub(super) struct Sieve {
     pub tally: Tally,
+    pub saw_error: bool,
     dialect: Dialect,
     at: Position,
     value: Vec<u8>,
@@ -44,12 +58,39 @@ pub(super) struct Sieve {
 
 impl Sieve {
     pub fn new(dialect: Dialect) -> Self {
-        Self { tally: Tally::default(), dialect, at: Position::default(), value: Vec::new() }
+        let (tally, at, value) = Default::default();
+        Self { tally, saw_error: false, dialect, at, value }
     }
 
     /// Forgets an event that has ended, however malformed it was.
     pub fn restart(&mut self) {
         self.at = Position::default();
+    }
+
+    /// Reads a whole reply. Usage usually comes last, and then the text before it is not read.
+    pub fn feed_whole(&mut self, reply: &[u8]) {
+        // Only outside a string can a comma be followed by a bare quote.
+        let tail = reply.len().saturating_sub(TAIL_BYTES);
+        let last = LAST_USAGE.rfind(&reply[tail..]).map(|at| tail + at);
+        let last = last.filter(|&at| reply[..at].trim_ascii_end().ends_with(b","));
+        if let Some(at) = last.filter(|_| reply.starts_with(b"{")) {
+            let before = self.tally;
+            self.at.depth = 1;
+            if self.close_object(&reply[at..]) {
+                return;
+            }
+            (self.tally, self.saw_error, self.at) = (before, false, Position::default());
+        }
+        self.feed(reply);
+    }
+
+    /// Whether these members end the object that is open, and nothing follows it.
+    fn close_object(&mut self, members: &[u8]) -> bool {
+        let Some(inside) = members.trim_ascii_end().strip_suffix(b"}") else { return false };
+        self.feed(inside);
+        let is_outermost = self.at.depth == 1 && !self.at.left_an_object;
+        self.feed(b"}");
+        is_outermost
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
@@ -75,7 +116,10 @@ impl Sieve {
             match bytes[mark] {
                 b'"' => (self.at.in_string, self.at.key_bytes) = (true, 0),
                 b'{' | b'[' => self.at.depth += 1,
-                b'}' | b']' => self.at.depth -= 1,
+                b'}' | b']' => {
+                    self.at.depth -= 1;
+                    self.at.left_an_object |= self.at.depth == 0;
+                }
                 b':' if self.at.keeping.is_none() => {
                     self.enter_member();
                     kept_from = next;
@@ -121,6 +165,8 @@ impl Sieve {
             length => at.key.get(..length).unwrap_or_default(),
         };
         let member = match (self.dialect, key) {
+            (_, b"error") => Some(Member::Error),
+            (Dialect::Responses, b"type") if at.depth == 1 => Some(Member::Type),
             (Dialect::Ollama, b"prompt_eval_count") => Some(Member::Count("prompt_tokens")),
             (Dialect::Ollama, b"eval_count") => Some(Member::Count("completion_tokens")),
             (Dialect::Ollama, _) => None,
@@ -162,6 +208,8 @@ impl Sieve {
             text
         };
         match member {
+            Member::Error => self.saw_error |= text.trim_start().starts_with(['{', '"']),
+            Member::Type => self.saw_error |= text.trim() == "\"error\"",
             Member::Count(name) => self.tally.read_count(name, text),
             _ if self.dialect == Dialect::Gemini => self.tally.replace(text),
             _ => self.tally.read_usage(text, self.at.wrapper == Some(true)),

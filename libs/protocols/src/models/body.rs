@@ -2,7 +2,7 @@
 //!
 //! Every field is looked for in every body, since an upstream may honour more than its own.
 
-use super::{Found, anthropic, bedrock, messages, tools, unreadable};
+use super::{Found, anthropic, bedrock, messages, tools, toolsets, unreadable};
 use crate::json::{Kind, Result, Scanner, folds_to};
 
 #[rustfmt::skip]
@@ -73,7 +73,7 @@ fn field<'a>(found: &mut Found<'a>, json: &mut Scanner<'a>, name: &'static str) 
         },
         "agent" | "agent_reference" | "preset" => found.plugin(name).and(hide(found, name)),
 
-        "tools" | "functions" => tools::list(found, json),
+        "tools" | "functions" => toolsets::list(found, json),
         "toolConfig" => bedrock::tool_config(found, json),
         "mcp_servers" => json.array(|json| tools::mcp_server(found, json)),
         "container" if kind == Kind::String => found.plugin(name),

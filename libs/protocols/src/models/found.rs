@@ -19,7 +19,7 @@ use crate::{
 const MAX_RESOURCES: usize = 128;
 
 pub(super) struct Found<'a> {
-    protocol: Protocol,
+    pub protocol: Protocol,
     call: Call<'a>,
     pub in_background: bool,
     has_model: bool,
@@ -187,10 +187,13 @@ impl<'a> Found<'a> {
             inner.require_model()?;
         }
         let cap = inner.max_output_tokens();
-        self.call.instructions.extend(inner.call.instructions);
-        self.call.functions.extend(inner.call.functions);
-        inner.call.uses.into_iter().try_for_each(|resource| self.uses(resource))?;
-        Ok(cap)
+        self.absorb(inner.call).map(|()| cap)
+    }
+
+    pub fn absorb(&mut self, call: Call<'a>) -> Result {
+        self.call.instructions.extend(call.instructions);
+        self.call.functions.extend(call.functions);
+        call.uses.into_iter().try_for_each(|resource| self.uses(resource))
     }
 
     /// An inner call whose output adds to that of the others.

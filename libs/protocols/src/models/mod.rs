@@ -13,6 +13,7 @@ mod ollama;
 mod openai;
 mod other;
 mod tools;
+mod toolsets;
 
 use std::borrow::Cow;
 

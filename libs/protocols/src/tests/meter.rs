@@ -38,6 +38,10 @@ fn replies() -> Vec<(Dialect, &'static str, Vec<u8>)> {
         (Gemini, PLAIN, "[{'usageMetadata':{'promptTokenCount':11}}\n,\r\n{'usageMetadata':{'promptTokenCount':11,'candidatesTokenCount':4,'thoughtsTokenCount':3}}]"),
         (Interactions, EVENTS, "data: {'interaction':{'usage':{'total_input_tokens':11,'total_output_tokens':4,'total_thought_tokens':3}}}\n\n"),
         (OpenAi, PLAIN, "{'usage':{'prompt_tokens':11,'completion_tokens':2,'total_tokens':18}}"),
+        (OpenAi, PLAIN, "{'id':'a',\n 'usage':{'prompt_tokens':11,'completion_tokens':7},'x':'}'}\n"),
+        (OpenAi, PLAIN, "{'id':'a','usage':{'prompt_tokens':11,'completion_tokens':7},'a':[{'b':1,'usage':{'prompt_tokens':0}},{'c':2}]}"),
+        (OpenAi, PLAIN, "{'usage':{'prompt_tokens':11,'completion_tokens':7},'a':{'b':1,'usage':{'prompt_tokens':0}},'c':{}}"),
+        (OpenAi, PLAIN, "{'usage':{'prompt_tokens':11,'completion_tokens':7},'a,\\'usage':{'prompt_tokens':0}}"),
         (Bedrock, PLAIN, "{'usage':{'inputTokens':1,'cacheReadInputTokens':10,'outputTokens':7}}"),
         (Ollama, LINES, "{'message':{'content':'a'},'done':false}\n{'done':true,'context':[1,2],'prompt_eval_count':11,'eval_count':7}\n"),
         (Ollama, PLAIN, "{'message':{'tool_calls':[{'eval_count':0}]},'prompt_eval_count':11,'eval_count':7}"),
@@ -49,6 +53,30 @@ fn replies() -> Vec<(Dialect, &'static str, Vec<u8>)> {
 }
 
 #[test]
+#[rustfmt::skip]
+fn an_error_inside_a_successful_reply_is_noticed_wherever_it_is_cut() {
+    let exception = aws_frame(&[(":exception-type", "modelStreamErrorException")], b"{}");
+    let events = [
+        (OpenAi, "data: {'id':'a','error':{'message':'overloaded'}}\n\ndata: [DONE]\n\n", true),
+        (OpenAi, "data: {'choices':[{'delta':{'content':'error','error':{}}}],'error':null}\n\n", false),
+        (Anthropic, "event: error\ndata: {'type':'error','error':{'type':'overloaded_error'}}\n\n", true),
+        (Responses, "data: {'type':'error','code':'server_error'}\n\n", true),
+        (Responses, "data: {'type':'response.failed','response':{'error':{'code':'x'}}}\n\n", true),
+        (Responses, "data: {'response':{'error': null,'type':'error'},'delta':'error'}\n\n", false),
+        (Gemini, "data: {'usageMetadata':{},'error':{'code':503}}\n\n", true),
+    ];
+    let mut cases = events.map(|(dialect, text, failed)| (dialect, EVENTS, bytes(text), failed)).to_vec();
+    cases.extend([(Ollama, LINES, bytes("{'error':'out of memory'}\n"), true), (Bedrock, FRAMES, exception, true)]);
+    cases.extend(replies().into_iter().map(|(dialect, media, reply)| (dialect, media, reply, false)));
+    for (dialect, media, reply, failed) in cases {
+        for at in 0..=reply.len() {
+            let meter = fed(dialect, media, &[&reply[..at], &reply[at..]]);
+            assert_eq!(meter.saw_error(), failed, "cut at {at} of {}", String::from_utf8_lossy(&reply));
+        }
+    }
+}
+
+#[test]
 fn usage_is_read_wherever_the_reply_is_cut() {
     for (dialect, media, reply) in replies() {
         let text = String::from_utf8_lossy(&reply);
@@ -56,6 +84,9 @@ fn usage_is_read_wherever_the_reply_is_cut() {
             let usage = fed(dialect, media, &[&reply[..at], &reply[at..]]).finish();
             assert_eq!(usage, REPORTED, "cut at {at} of {text}");
         }
+        let mut whole = fed(dialect, media, &[]);
+        whole.feed_last(&reply);
+        assert_eq!(whole.finish(), REPORTED, "{text}");
         assert_eq!(fed(dialect, media, &reply.chunks(1).collect::<Vec<_>>()).finish(), REPORTED);
     }
 }

@@ -1,5 +1,6 @@
 mod chat;
 mod head;
+mod http1;
 mod json;
 mod meter;
 mod models;

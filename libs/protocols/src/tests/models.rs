@@ -281,3 +281,30 @@ fn a_list_keeps_the_callable_models_and_every_other_byte() {
     assert_eq!(filtered(Gemini, "GET /v1beta/models", "{'models':[{'name':'models/m1'},{'name':'models/m2'}]}"), "{'models':[{'name':'models/m1'}]}");
     assert_eq!(filtered(Ollama, "GET /api/tags", "{'models':[{'model':'m1:8b'},{'model':'m1:cloud'}]}"), "{'models':[{'model':'m1:8b'}]}");
 }
+
+#[test]
+fn a_list_of_tools_that_was_read_before_is_taken_only_for_the_same_bytes_and_place() {
+    let text = "x".repeat(300);
+    let function = format!("{{'type':'function','name':'f','description':'{text}'}}");
+    let tools = |rest: &str| format!("'tools':[{function}{rest}]");
+    let (offers, searches) =
+        (format!("offers {function}"), format!("plugin web_search; offers {function}"));
+    for _ in 0..2 {
+        beside_m1(
+            OpenAi,
+            CHAT,
+            &[
+                (&tools(""), &offers),
+                (&format!("'n':1,{}", tools("")), &offers),
+                (&tools(",{'type':'web_search'}"), &searches),
+                (&tools(",{'name':'g','name':'h'}"), INVALID),
+                (&format!("{0},{0}", tools("")), INVALID),
+            ],
+        );
+    }
+    let deepest =
+        format!("'tools':[{{'name':'f','a':'{text}','b':{}{}}}]", "[".repeat(125), "]".repeat(125));
+    let read = |body: String| named(OpenAi, CHAT, JSON, &body.replace('\'', "\""));
+    assert!(read(format!("{{'model':'m1',{deepest}}}")).starts_with("model m1; offers"));
+    assert_eq!(read(format!("{{'model':'m1','extra_body':{{{deepest}}}}}")), INVALID);
+}
