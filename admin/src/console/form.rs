@@ -2,13 +2,27 @@
 
 use axum::{
     body::Body,
-    extract::{FromRequest, RawForm, Request},
-    http::{Method, header},
+    extract::{FromRequest, FromRequestParts, RawForm, Request},
+    http::{Method, header, request::Parts},
 };
-use remit_control::Denial;
+use remit_control::{Denial, Paging};
 use serde::de::DeserializeOwned;
 
-use crate::problem::Problem;
+use crate::{extract::Query, problem::Problem};
+
+const ROWS: u32 = 50;
+
+/// The page of a list that the query's `after` asks for.
+pub struct After(pub Paging);
+
+impl<S: Sync> FromRequestParts<S> for After {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let Query(Paging { after, .. }) = Query::from_request_parts(parts, state).await?;
+        Ok(Self(Paging { limit: Some(ROWS), after }))
+    }
+}
 
 /// The fields of a POST's body or a GET's query. A blank one is `None`, and a repeated one a `Vec`.
 pub struct Form<T>(pub T);

@@ -1,10 +1,11 @@
 //! The console: pages for people, over the same operations as the API.
 
-#![allow(dead_code, unused_imports, reason = "the pages that use these parts follow")]
-
+mod application;
 mod assets;
+mod chart;
 mod fleet;
 mod form;
+mod holds;
 mod reply;
 pub mod show;
 pub mod sign_in;
@@ -20,7 +21,7 @@ use axum::{
 use remit_control::Denial;
 
 pub use self::{
-    form::Form,
+    form::{After, Form},
     reply::{Action, Page, done, done_at, render},
     viewer::Viewer,
 };
@@ -36,7 +37,9 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 pub fn routes(app: &App) -> Routes {
     let no_page = async || Problem::from(Denial::not_found("not_found", "There is no such page."));
     let signed_in = Routes::new()
+        .merge(application::routes())
         .merge(fleet::routes())
+        .merge(holds::routes())
         .merge(viewer::routes())
         .route("/console/{*rest}", any(no_page))
         .route_layer(from_fn_with_state(app.control.clone(), viewer::admit));

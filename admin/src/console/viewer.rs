@@ -77,12 +77,17 @@ impl Viewer {
         self.uri.path() == path
     }
 
-    /// The page's address, with one parameter replaced.
+    /// The page's address, with one parameter replaced or, by no text, removed. Its list starts over.
     pub fn url_with(&self, name: &str, value: &str) -> String {
-        let pairs = form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes());
+        let pairs = form_urlencoded::parse(self.query().as_bytes());
+        let kept = pairs.filter(|pair| pair.0 != name && pair.0 != "after");
         let mut query = form_urlencoded::Serializer::new(String::new());
-        query.extend_pairs(pairs.filter(|pair| pair.0 != name)).append_pair(name, value);
+        query.extend_pairs(kept.chain([(name.into(), value.into())]).filter(|it| !it.1.is_empty()));
         format!("{}?{}", self.uri.path(), query.finish())
+    }
+
+    pub fn query(&self) -> &str {
+        self.uri.query().unwrap_or_default()
     }
 
     /// What each post must carry. Only a page that was served to this session knows it.

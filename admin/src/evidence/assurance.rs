@@ -4,20 +4,20 @@ use askama::Template;
 use axum::{
     extract::State,
     http::header,
-    response::{Html, IntoResponse, Response},
+    response::{IntoResponse, Response},
 };
 use jiff::Timestamp;
 use remit_control::{
-    Control, Error,
+    Control,
     evidence::assurance::{self, Report},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use crate::{
     Routes,
+    console::{render, show},
     extract::{Caller, Json, Path, Query},
     problem::Problem,
 };
@@ -58,8 +58,11 @@ async fn report(
 ) -> Result<Response, Problem> {
     let report = assurance::report(&control, &actor, &app, &state.keys).await?;
     let Some(Format::Html) = wanted.format else { return Ok(Json(report).into_response()) };
-    let page = Page { report }.render().map_err(|error| Error::Internal(error.to_string()))?;
-    Ok(([(header::CONTENT_SECURITY_POLICY, NO_SCRIPTS)], Html(page)).into_response())
+    printable(report)
+}
+
+pub fn printable(report: Report) -> Result<Response, Problem> {
+    Ok(([(header::CONTENT_SECURITY_POLICY, NO_SCRIPTS)], render(Page { report })?).into_response())
 }
 
 #[derive(Template)]
@@ -71,21 +74,7 @@ struct Page {
 impl Page {
     /// A value as the API spells it, for people: no quotes or brackets, and a dash for nothing.
     fn show(&self, value: &impl Serialize) -> String {
-        fn plain(value: &Value) -> String {
-            let text = match value {
-                Value::Null => String::new(),
-                Value::String(text) => text.clone(),
-                Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
-                Value::Object(fields) => {
-                    let fields =
-                        fields.iter().map(|(name, value)| format!("{name} {}", plain(value)));
-                    fields.collect::<Vec<_>>().join(", ")
-                }
-                other => other.to_string(),
-            };
-            if text.is_empty() { "–".into() } else { text }
-        }
-        plain(&serde_json::json!(value))
+        Some(show::plain(value)).filter(|text| !text.is_empty()).unwrap_or("–".into())
     }
 
     fn time(&self, time: &Timestamp) -> String {

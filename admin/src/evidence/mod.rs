@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use remit_control::evidence::signing::KeyFile;
 
+pub use self::assurance::printable;
 use crate::Routes;
 
 pub fn routes() -> Routes {

@@ -12,6 +12,7 @@ mod upstreams;
 use axum::http::StatusCode;
 use remit_control::changes::Reviewed;
 
+pub use self::oversight::csv_file;
 use crate::{Routes, extract::Json, problem::StatusReply};
 
 pub fn routes() -> Routes {

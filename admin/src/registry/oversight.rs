@@ -6,6 +6,7 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
+use futures_util::Stream;
 use remit_control::{
     Control, Page, Paging,
     changes::Reviewed,
@@ -78,10 +79,15 @@ async fn inventory(
     if filter.format == Format::Json {
         return Ok(Json(registry::list(&control, &actor, filter, &paging).await?).into_response());
     }
+    Ok(csv_file(registry::export(&control, &actor, filter, &paging).await?))
+}
+
+pub fn csv_file(
+    pieces: impl Stream<Item = remit_control::Result<Vec<u8>>> + Send + 'static,
+) -> Response {
     let headers = [
         (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
         (header::CONTENT_DISPOSITION, "attachment; filename=\"registry.csv\""),
     ];
-    Ok((headers, Body::from_stream(registry::export(&control, &actor, filter, &paging).await?))
-        .into_response())
+    (headers, Body::from_stream(pieces)).into_response()
 }

@@ -80,19 +80,32 @@ pub async fn drift(tx: &Tx, environment: &str, pins: &Pins) -> Result<Vec<String
     let (upstreams, mut drifted) = (upstreams_of(tx, environment, pins).await?, Vec::new());
     for (name, pin) in pins {
         let upstream = upstreams.iter().find(|one| one.name == *name);
-        let catalog = match upstream {
-            Some(upstream) => catalogs::current(tx, upstream).await?,
-            None => None,
-        };
+        let catalog = catalog_of(tx, upstream).await?;
         drifted.extend(drift::drift(name, pin, upstream, catalog.as_ref()));
     }
     Ok(drifted)
 }
 
+/// What an upstream offers, if it still exists and has been listed.
+pub async fn catalog_of(tx: &Tx, upstream: Option<&Upstream>) -> Result<Option<Catalog>> {
+    let Some(upstream) = upstream else { return Ok(None) };
+    catalogs::current(tx, upstream).await
+}
+
+/// The part of an upstream's settings that is pinned, as JSON.
+pub fn configuration(Upstream { protocol, url, credential, .. }: &Upstream) -> String {
+    json!({"protocol": protocol, "url": url, "credential": credential}).to_string()
+}
+
+/// The JSON that a pinned digest stands for.
+pub async fn definition(tx: &Tx, digest: Digest) -> Result<Option<String>> {
+    let row = tx.query_opt("SELECT json FROM definitions WHERE digest = $1", &[&digest]).await?;
+    Ok(row.map(|row| row.get(0)))
+}
+
 /// Keeps what each digest stands for, so that a later diff can show it.
 pub async fn remember(tx: &Tx, upstream: &Upstream, catalog: Option<&Catalog>) -> Result<()> {
-    let Upstream { protocol, url, credential, .. } = upstream;
-    let config = json!({"protocol": protocol, "url": url, "credential": credential}).to_string();
+    let config = configuration(upstream);
     let definitions =
         catalog.into_iter().flat_map(|catalog| catalog.tools.values().chain(&catalog.profile));
     let (digests, texts): (Vec<_>, Vec<_>) = (definitions
@@ -111,15 +124,10 @@ pub async fn changes(tx: &Tx, before: &Pins, after: &Pins) -> Result<Vec<Change>
         let Some(digest) = side.as_str().and_then(|text| text.parse::<Digest>().ok()) else {
             continue;
         };
-        let Some(row) =
-            tx.query_opt("SELECT json FROM definitions WHERE digest = $1", &[&digest]).await?
-        else {
-            continue;
-        };
+        let Some(text) = definition(tx, digest).await? else { continue };
         // A definition that could not be stored as a value is shown as its text.
-        let text: &str = row.get(0);
         let storable = |value: &Value| !input::holds_nul(value) && !input::is_too_deep(value);
-        let parsed = serde_json::from_str(text).ok().filter(storable);
+        let parsed = serde_json::from_str(&text).ok().filter(storable);
         *side = parsed.unwrap_or_else(|| Value::from(text));
     }
     Ok(changes)

@@ -17,14 +17,14 @@ use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    Actor, Control, Denial, Error, Page, Paging, Params, ProjectId, Result,
+    Actor, Control, Denial, Error, Page, Paging, Params, ProjectId, Result, Tx,
     applications::Standing,
     principals,
     projects::{self, Project},
 };
 
 /// Rows read at a time. No transaction stays open between them, however slow the reader.
-const CHUNK: usize = 250;
+pub(crate) const CHUNK: usize = 250;
 
 const COLUMNS: &[&str] = &[
     "project",
@@ -122,11 +122,30 @@ const MATCHING: &str = "
     ORDER BY name LIMIT $7";
 
 #[derive(Deserialize)]
-struct Found {
+pub(crate) struct Found {
     id: ApplicationId,
     name: String,
     stage: Stage,
     record: Record,
+}
+
+pub(crate) async fn rows(
+    tx: &Tx,
+    project: &Project,
+    found: Vec<Found>,
+) -> Result<Vec<RegistryRow>> {
+    let standings =
+        Standing::of(tx, &Vec::from_iter(found.iter().map(|one| (one.id, one.stage)))).await?;
+    let row = |(Found { id, name, stage, record }, standing)| RegistryRow {
+        project_id: project.id,
+        project: project.name.clone(),
+        id,
+        name,
+        stage,
+        record,
+        standing,
+    };
+    Ok(found.into_iter().zip(standings).map(row).collect())
 }
 
 impl Scan {
@@ -192,18 +211,7 @@ impl Scan {
         }
         let found: Vec<Found> = tx.all(MATCHING, params).await?;
         self.go_on(found.get(CHUNK - 1).map(|last| last.name.clone()));
-        let standings =
-            Standing::of(&tx, &Vec::from_iter(found.iter().map(|one| (one.id, one.stage)))).await?;
-        let row = |(Found { id, name, stage, record }, standing)| RegistryRow {
-            project_id: project.id,
-            project: project.name.clone(),
-            id,
-            name,
-            stage,
-            record,
-            standing,
-        };
-        let mut rows: Vec<_> = found.into_iter().zip(standings).map(row).collect();
+        let mut rows = rows(&tx, &project, found).await?;
         rows.retain(|row| state.is_none_or(|state| state == row.standing.certification));
         self.filter.offset -= rows.drain(..offset.min(rows.len())).count();
         Ok(rows)
@@ -237,12 +245,18 @@ pub async fn export(
     paging: &Paging,
 ) -> Result<impl Stream<Item = Result<Vec<u8>>> + Send + use<>> {
     let rows = Scan::new(control, actor, filter, paging.after.as_deref()).await?.rows();
-    let lines = rows.take(paging.limit.map_or(usize::MAX, |limit| limit as usize)).map_ok(|row| {
+    Ok(csv(rows.take(paging.limit.map_or(usize::MAX, |limit| limit as usize))))
+}
+
+pub(crate) fn csv(
+    rows: impl Stream<Item = Result<RegistryRow>> + Send,
+) -> impl Stream<Item = Result<Vec<u8>>> + Send {
+    let lines = rows.map_ok(|row| {
         let row = json!(row);
         COLUMNS.iter().map(|&column| cell(&row[column])).collect::<Vec<_>>()
     });
     let header = stream::iter([Ok(COLUMNS.iter().map(|&column| column.to_owned()).collect())]);
-    Ok(header.chain(lines).ready_chunks(CHUNK).map(|lines| {
+    header.chain(lines).ready_chunks(CHUNK).map(|lines| {
         // Quoting every cell keeps a spreadsheet that splits on `;` from finding a formula inside one.
         let mut csv =
             csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
@@ -250,7 +264,7 @@ pub async fn export(
             csv.write_record(line?).map_err(|error| Error::Internal(error.to_string()))?;
         }
         csv.into_inner().map_err(|error| Error::Internal(error.to_string()))
-    }))
+    })
 }
 
 /// Text that a spreadsheet shows as text, never as a formula.

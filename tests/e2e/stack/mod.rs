@@ -1,6 +1,6 @@
 mod clients;
 mod commands;
-mod dev;
+pub mod dev;
 mod postgres;
 mod project;
 mod servers;

@@ -9,6 +9,7 @@ use askama::filters::{Html, HtmlSafe, escape};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
+use utoipa::PartialSchema;
 
 pub use self::{
     difference::{changes, diff},
@@ -74,7 +75,7 @@ pub fn badge(value: impl Serialize) -> Markup {
         | "stale" | "disconnected" | "overridden" | "policy_changed" | "widens" | "observed"
         | "exhausted" | "expired" => "warn",
         "suspended" | "lapsed" | "failed" | "rejected" | "deny" | "denied" | "refused"
-        | "drifted" | "outcome_changed" | "error" => "bad",
+        | "drifted" | "outcome_changed" | "error" | "errored" | "cut" => "bad",
         _ => "",
     };
     Markup(format!(r#"<span class="badge {tone}">{}</span>"#, escaped(&words(&word))))
@@ -88,6 +89,40 @@ pub fn number(count: impl fmt::Display) -> String {
         comma.then_some(',').into_iter().chain([digit])
     });
     grouped.collect()
+}
+
+/// `1234567` as `1.2M`.
+pub fn compact(count: impl std::borrow::Borrow<i64>) -> String {
+    match *count.borrow() {
+        count @ ..10_000 => number(count),
+        count @ ..999_950 => format!("{:.1}k", count as f64 / 1e3),
+        count @ ..999_950_000 => format!("{:.1}M", count as f64 / 1e6),
+        count => format!("{:.1}B", count as f64 / 1e9),
+    }
+    .replace(".0", "")
+}
+
+/// A list, each item set as code.
+pub fn chips(list: impl Serialize) -> Markup {
+    let list = json!(list);
+    let chips =
+        list.as_array().into_iter().flatten().map(|one| format!("<code>{}</code>", text(one)));
+    Markup(format!(r#"<span class="chips">{}</span>"#, chips.collect::<Vec<_>>().join(" ")))
+}
+
+/// The values of an enum, as the API spells them.
+pub fn choices<T: PartialSchema>() -> Vec<String> {
+    json!(T::schema())["enum"].as_array().into_iter().flatten().map(plain).collect()
+}
+
+/// The inside of a `<select>` for an enum.
+pub fn options<T: PartialSchema>(selected: impl Serialize) -> Markup {
+    let selected = plain(selected);
+    let option = |choice: String| {
+        let mark = if choice == selected { " selected" } else { "" };
+        format!(r#"<option value="{choice}"{mark}>{}</option>"#, words(&choice))
+    };
+    Markup(choices::<T>().into_iter().map(option).collect())
 }
 
 pub fn time(time: &Timestamp) -> Markup {
@@ -122,6 +157,7 @@ mod tests {
     #[test]
     fn numbers_are_grouped_in_threes() {
         assert_eq!([0, 999, 1000, 1_234_567].map(number), ["0", "999", "1,000", "1,234,567"]);
+        assert_eq!([9999, 12_340, 999_999].map(compact), ["9,999", "12.3k", "1M"]);
     }
 
     #[test]

@@ -105,14 +105,9 @@ pub async fn report(
         &Vec::from_iter(deployments.iter().map(Deployed::running)),
         tx.now,
     );
-    let evidence = attestations.into_iter().map(|attestation| Evidence {
-        status: match (&attestation.revoked, attestation.holds(tx.now)) {
-            (Some(_), _) => "revoked",
-            (None, true) => "valid",
-            (None, false) => "expired",
-        },
-        attestation,
-    });
+    let evidence = attestations
+        .into_iter()
+        .map(|attestation| Evidence { status: attestation.status(tx.now), attestation });
     let evidence = evidence.collect();
     let used = resources::used(&tx, app.id, None, Some(since), Some(MAX_RESOURCES)).await?;
     let resources =

@@ -11,7 +11,7 @@ use super::{
 use crate::{digest::Digest, ids::ApplicationId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[derive(Serialize, Deserialize, ToSchema, strum::Display)]
+#[derive(Serialize, Deserialize, ToSchema, strum::Display, strum::VariantArray)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum AttestationKind {
@@ -78,6 +78,15 @@ impl Attestation {
         self.revoked.is_none() && self.valid_until.is_none_or(|end| now < end)
     }
 
+    /// `valid`, `expired` or `revoked`.
+    pub fn status(&self, now: Timestamp) -> &'static str {
+        match (&self.revoked, self.holds(now)) {
+            (Some(_), _) => "revoked",
+            (None, true) => "valid",
+            (None, false) => "expired",
+        }
+    }
+
     fn document(&self) -> String {
         let name = self.title.as_ref().or(self.uri.as_ref()).or(self.evidence_url.as_ref());
         let name = name.map(|name| format!(" \"{name}\"")).unwrap_or_default();
@@ -101,7 +110,7 @@ pub fn require(
         Some(last @ Attestation { valid_until: Some(end), .. }) => {
             format!("{} expired at {end:.0}. Renew it, and record the new one.", last.document())
         }
-        _ => format!("Record an attestation of kind {kind} with POST /v1/attestations."),
+        _ => format!("Have an attester record an attestation of kind {kind}."),
     };
     let held = of_kind().any(|one| one.holds(now));
     list.require(kind.to_string(), code, held, format!("An unexpired {kind} attestation"), fix);

@@ -12,26 +12,59 @@ use crate::{
     upstream::Upstream,
 };
 
+/// A part of an upstream that differs from its pin.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Part {
+    /// All of it is gone.
+    Upstream,
+    Configuration,
+    Profile,
+    Tool(String),
+    RemovedTool(String),
+}
+
+impl Part {
+    pub fn describe(&self, upstream: &str) -> String {
+        match self {
+            Self::Upstream => format!("the upstream {upstream} was removed"),
+            Self::Configuration => format!("the configuration of {upstream} changed"),
+            Self::Profile => format!("the instructions or agent card of {upstream} changed"),
+            Self::Tool(tool) => format!("the tool {} changed", qualified(upstream, tool)),
+            Self::RemovedTool(tool) => {
+                format!("the tool {} was removed", qualified(upstream, tool))
+            }
+        }
+    }
+}
+
 /// How an upstream differs from its pin. A tool that is merely new is no difference.
+pub fn parts(
+    pin: &UpstreamPin,
+    upstream: Option<&Upstream>,
+    catalog: Option<&Catalog>,
+) -> Vec<Part> {
+    let Some(upstream) = upstream else { return vec![Part::Upstream] };
+    if !pin.config.contains(&upstream.digest()) {
+        return vec![Part::Configuration];
+    }
+    let Some(catalog) = catalog else { return Vec::new() };
+    let profile = (!pin.accepts_profile(catalog)).then_some(Part::Profile);
+    let tools = pin.tools.keys().filter_map(|tool| match catalog.tools.get(tool) {
+        Some(now) if pin.accepts_tool(tool, now.digest) => None,
+        Some(_) => Some(Part::Tool(tool.clone())),
+        None => Some(Part::RemovedTool(tool.clone())),
+    });
+    profile.into_iter().chain(tools).collect()
+}
+
+/// The [`parts`] that differ, in words.
 pub fn drift(
     name: &str,
     pin: &UpstreamPin,
     upstream: Option<&Upstream>,
     catalog: Option<&Catalog>,
 ) -> Vec<String> {
-    let Some(upstream) = upstream else { return vec![format!("the upstream {name} was removed")] };
-    if !pin.config.contains(&upstream.digest()) {
-        return vec![format!("the configuration of {name} changed")];
-    }
-    let Some(catalog) = catalog else { return Vec::new() };
-    let profile = (!pin.accepts_profile(catalog))
-        .then(|| format!("the instructions or agent card of {name} changed"));
-    let tools = pin.tools.keys().filter_map(|tool| match catalog.tools.get(tool) {
-        Some(now) if pin.accepts_tool(tool, now.digest) => None,
-        Some(_) => Some(format!("the tool {} changed", qualified(name, tool))),
-        None => Some(format!("the tool {} was removed", qualified(name, tool))),
-    });
-    profile.into_iter().chain(tools).collect()
+    parts(pin, upstream, catalog).iter().map(|part| part.describe(name)).collect()
 }
 
 /// Keeps, on a fresh pin, the successors that were accepted for it and have yet to arrive.
