@@ -186,10 +186,8 @@ impl Caller {
             detail: observed.as_ref().map(|refusal| refusal.message.as_str().into()),
             ..self.decision(Some(&agent), call, prompt, now)
         };
-        let (span, observed) = (
-            self.trace.start(&self.upstream.config, Some(&agent), &decision),
-            decision.observed,
-        );
+        let (span, observed) =
+            (self.trace.start(&self.upstream.config, Some(&agent), &decision), decision.observed);
         let number = sidecar.spool.allowed(decision)?;
         metrics::allowed(&self.upstream.config.name, observed);
         span.keep_open(number);

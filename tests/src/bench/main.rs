@@ -101,7 +101,7 @@ enum Scenario {
     Ledger,
     /// Sampling and replay over a million calls
     Replay,
-    /// Admin's reads and writes with 10,000 applications
+    /// Routes, pages and commands, with 100 and 10,000 applications
     Registry,
 }
 

@@ -27,7 +27,8 @@ impl Rig {
         system::most_open_files();
         let upstream = Upstream::start(workloads);
         let remit = Remit::start_on(Database::start_with(&[])).await;
-        let sidecar = remit.sidecar_with(&["--threads", "1"], &[]).await;
+        let sidecar =
+            remit.sidecar_with(&["--threads", "1", "--monitor-listen", "127.0.0.1:0"], &[]).await;
         let (mut apps, mut calls) = (Vec::new(), Vec::new());
         for workload in workloads {
             let Workload { name, protocol, grants, .. } = workload;

@@ -1,4 +1,6 @@
-//! Admin's API with a large registry.
+//! The API, the console and the command line, with a small registry and a large one.
+
+mod reads;
 
 use std::collections::BTreeMap;
 
@@ -9,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::system;
 
-const APPLICATIONS: usize = 10_000;
+const SIZES: [usize; 2] = [100, 10_000];
 const TRIALS: usize = 60;
 
 /// The times of each kind of request, in milliseconds.
@@ -17,43 +19,59 @@ const TRIALS: usize = 60;
 struct Times(BTreeMap<String, Vec<f64>>);
 
 impl Times {
+    async fn of<T>(&mut self, what: String, work: impl Future<Output = T>) -> T {
+        let since = Instant::now();
+        let done = work.await;
+        self.0.entry(what).or_default().push(since.elapsed().as_secs_f64() * 1e3);
+        done
+    }
+
     /// `{app}` and `{id}` in the route stand for the two names.
-    async fn of(&mut self, who: &Api, request: &str, [app, id]: [&str; 2], body: Value) -> Value {
+    async fn ask(&mut self, who: &Api, request: &str, [app, id]: [&str; 2], body: Value) -> Value {
         let (method, route) = request.split_once(' ').unwrap();
         let path = format!("/v1{}", route.replace("{app}", app).replace("{id}", id));
         let sending = who.request(method.parse::<Method>().unwrap(), &path);
-        let since = Instant::now();
-        let reply = Reply::of(if body.is_null() { sending } else { sending.json(&body) }).await;
-        self.0.entry(request.into()).or_default().push(since.elapsed().as_secs_f64() * 1e3);
-        reply.ok()
+        let reply = Reply::of(if body.is_null() { sending } else { sending.json(&body) });
+        self.of(format!("{method} /v1{route}"), reply).await.ok()
+    }
+
+    fn p95(&self, what: &str) -> f64 {
+        let mut times = self.0.get(what).cloned().unwrap_or(vec![f64::NAN]);
+        times.sort_by(f64::total_cmp);
+        times[(times.len() - 1) * 95 / 100]
     }
 }
 
 pub async fn run() {
-    let remit = Remit::start_process().await;
-    remit.upstream("openai", "openai", "http://127.0.0.1:9").await;
-    remit.application("original", json!({"models": ["gpt-*"], "tier": "medium"})).await;
-    multiply(&remit).await;
-    let _sidecar = remit.sidecar().await;
-    export(&remit).await;
-
-    let mut times = Times::default();
-    for trial in 0..TRIALS {
-        exercise(&remit, &mut times, trial).await;
-    }
-    println!("  {:<62} {:>9} {:>9}", "request", "p50 ms", "p95 ms");
-    for (request, mut times) in times.0 {
-        times.sort_by(f64::total_cmp);
-        println!(
-            "  {request:<62} {:>9.1} {:>9.1}",
-            times[times.len() / 2],
-            times[times.len() * 95 / 100]
-        );
+    let (small, large) = (measure(SIZES[0]).await, measure(SIZES[1]).await);
+    println!("  {:<70} {:>8} {:>8}", "p95 in ms, by applications", SIZES[0], SIZES[1]);
+    for what in large.0.keys() {
+        println!("  {what:<70} {:>8.1} {:>8.1}", small.p95(what), large.p95(what));
     }
 }
 
+async fn measure(applications: usize) -> Times {
+    let remit = Remit::start_process().await;
+    remit.upstream("openai", "openai", "http://127.0.0.1:9").await;
+    let app = remit.application("original", json!({"models": ["gpt-*"], "tier": "medium"})).await;
+    multiply(&remit, applications).await;
+    let sidecar = remit.sidecar().await;
+    sidecar.agent(&app.key).chat("other").await;
+    remit.calls(&app, 1).await;
+    export(&remit, applications).await;
+
+    let mut times = Times::default();
+    for trial in 0..TRIALS {
+        exercise(&remit, &mut times, trial, 2 + trial * (applications / TRIALS)).await;
+    }
+    reads::routes(&remit.admin, &mut times).await;
+    reads::pages(&remit.admin, &mut times).await;
+    reads::commands(&remit, &mut times).await;
+    times
+}
+
 /// Copies one application's rows, since registering so many through the API would take minutes.
-async fn multiply(remit: &Remit) {
+async fn multiply(remit: &Remit, applications: usize) {
     let tx = remit.control.transaction(remit.project).await.unwrap();
     let ids = "SELECT id::text FROM applications UNION SELECT id::text FROM releases UNION SELECT id::text FROM deployments
                UNION SELECT id::text FROM change_requests UNION SELECT id::text FROM keys UNION SELECT hash FROM keys";
@@ -67,7 +85,7 @@ async fn multiply(remit: &Remit) {
     }
     let copies = |table: &str, only: &str| {
         format!(
-            "INSERT INTO {table} SELECT copy.* FROM {table} t, generate_series(2, {APPLICATIONS}) n,
+            "INSERT INTO {table} SELECT copy.* FROM {table} t, generate_series(2, {applications}) n,
              json_populate_record(NULL::{table}, {copy}::json) copy WHERE {only};"
         )
     };
@@ -87,38 +105,25 @@ async fn multiply(remit: &Remit) {
     remit.database.superuser().await.batch_execute("ANALYZE").await.unwrap();
 }
 
-async fn export(remit: &Remit) {
+async fn export(remit: &Remit, applications: usize) {
     let pid = remit.server.as_ref().unwrap().pid();
     remit.admin.get("/v1/registry?format=csv&limit=1000").await.ok();
     let (before, since) = (system::resident_mb(pid), Instant::now());
     let rows = remit.admin.get("/v1/registry?format=csv").await.text().lines().count() - 1;
     let (took, after) = (since.elapsed(), system::resident_mb(pid));
-    assert_eq!(rows, APPLICATIONS);
+    assert_eq!(rows, applications);
     println!(
         "  {rows} rows of CSV in {took:.2?}; admin held {before:.1} MB after 1,000 rows, {after:.1} MB after all"
     );
 }
 
-async fn exercise(remit: &Remit, times: &mut Times, trial: usize) {
+async fn exercise(remit: &Remit, times: &mut Times, trial: usize, copy: usize) {
     let Remit { admin, developer, reviewer, governance, operator, attester, auditor, .. } = remit;
-    let app = &format!("copy-{}", 2 + trial * 157);
+    let app = &format!("copy-{copy}");
     let (on, reason) = ([app.as_str(), ""], json!({"reason": "Measured"}));
     for route in [
-        "/applications",
         "/applications?after={app}",
-        "/applications/{app}",
-        "/applications/{app}/releases",
-        "/applications/{app}/revisions",
-        "/applications/{app}/lifecycle",
-        "/applications/{app}/keys",
-        "/approvals",
-        "/change-requests",
         "/change-requests?application={app}",
-        "/holds",
-        "/attestations",
-        "/upstreams",
-        "/tier-policy",
-        "/registry",
         "/registry?tier=critical",
         "/registry?state=certified",
         "/registry?state=due",
@@ -126,17 +131,17 @@ async fn exercise(remit: &Remit, times: &mut Times, trial: usize) {
         "/registry?owner_id=nobody",
         "/registry?offset=9000",
     ] {
-        times.of(auditor, &format!("GET {route}"), on, Value::Null).await;
+        times.ask(auditor, &format!("GET {route}"), on, Value::Null).await;
     }
-    times.of(developer, "POST /applications", on, json!({"name": format!("new-{trial}")})).await;
-    times.of(developer, "PATCH /applications/{app}", on, json!({"models": ["gpt-*", "o3"]})).await;
+    times.ask(developer, "POST /applications", on, json!({"name": format!("new-{trial}")})).await;
+    times.ask(developer, "PATCH /applications/{app}", on, json!({"models": ["gpt-*", "o3"]})).await;
     let deployment = times
-        .of(developer, "POST /applications/{app}/deployments", on, json!({"version": "2"}))
+        .ask(developer, "POST /applications/{app}/deployments", on, json!({"version": "2"}))
         .await;
     let (request, deployment) = (text(&deployment["approval_id"]), text(&deployment["id"]));
-    times.of(reviewer, "GET /change-requests/{id}", [app, &request], Value::Null).await;
+    times.ask(reviewer, "GET /change-requests/{id}", [app, &request], Value::Null).await;
     times
-        .of(
+        .ask(
             reviewer,
             "POST /approvals/{id}/decide",
             [app, &request],
@@ -144,29 +149,31 @@ async fn exercise(remit: &Remit, times: &mut Times, trial: usize) {
         )
         .await;
     times
-        .of(
+        .ask(
             developer,
             "POST /applications/{app}/deployments/{id}/activate",
             [app, &deployment],
             json!({}),
         )
         .await;
-    times.of(governance, "POST /applications/{app}/releases/1/rollback", on, reason.clone()).await;
-    times.of(developer, "POST /applications/{app}/keys", on, json!({"name": "more"})).await;
-    times.of(attester, "POST /attestations", on, json!({"kind": "legal", "subject_id": app})).await;
-    times.of(operator, "POST /applications/{app}/mark-due", on, reason.clone()).await;
-    times.of(developer, "POST /applications/{app}/recertifications", on, reason.clone()).await;
+    times.ask(governance, "POST /applications/{app}/releases/1/rollback", on, reason.clone()).await;
+    times.ask(developer, "POST /applications/{app}/keys", on, json!({"name": "more"})).await;
+    times
+        .ask(attester, "POST /attestations", on, json!({"kind": "legal", "subject_id": app}))
+        .await;
+    times.ask(operator, "POST /applications/{app}/mark-due", on, reason.clone()).await;
+    times.ask(developer, "POST /applications/{app}/recertifications", on, reason.clone()).await;
     let hold = times
-        .of(
+        .ask(
             operator,
             "POST /applications/{app}/status",
             on,
             json!({"status": "suspended", "reason": "Measured"}),
         )
         .await;
-    times.of(operator, "POST /holds/{id}/lift", [app, &text(&hold["hold_id"])], reason).await;
+    times.ask(operator, "POST /holds/{id}/lift", [app, &text(&hold["hold_id"])], reason).await;
     times
-        .of(
+        .ask(
             developer,
             "POST /applications/{app}/lifecycle",
             on,
@@ -175,6 +182,6 @@ async fn exercise(remit: &Remit, times: &mut Times, trial: usize) {
         .await;
     let prices = json!({"gpt-*": {"input": trial, "output": trial}});
     let settings = json!({"protocol": "openai", "url": "http://127.0.0.1:9", "credential": {"secret": "UPSTREAM"}, "min_tier": "low", "prices": prices});
-    times.of(admin, "PUT /upstreams/openai", on, settings).await;
-    times.of(admin, "PUT /tier-policy", on, json!({"quiet_period_days": 30 + trial})).await;
+    times.ask(admin, "PUT /upstreams/openai", on, settings).await;
+    times.ask(admin, "PUT /tier-policy", on, json!({"quiet_period_days": 30 + trial})).await;
 }
