@@ -51,9 +51,7 @@ async fn run(worker: &Worker, claim: Claim) -> Result<Option<Duration>> {
         }
         Job::Recertify => upkeep::recertify(control).await.map(|()| Some(args.pass_interval)),
         Job::Retain => {
-            remit_control::ledger::maintain(control, args.retention_days).await?;
-            remit_control::webhooks::deliveries::prune(control).await?;
-            Ok(Some(RETAIN_INTERVAL))
+            upkeep::retain(control, args.retention_days).await.map(|()| Some(RETAIN_INTERVAL))
         }
     }
 }

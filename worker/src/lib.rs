@@ -1,11 +1,11 @@
 //! Background jobs: gates, re-evaluation, recertification, retention and webhooks.
 
 mod args;
-mod caller;
 mod gate;
 mod job;
 mod monitor;
 mod queue;
+mod retry_after;
 mod upkeep;
 mod webhooks;
 
@@ -46,7 +46,7 @@ pub async fn serve(control: Control, args: Args, stop: CancellationToken) -> Res
     }
     let worker = Arc::new(Worker {
         control,
-        http: caller::client(&args)?,
+        http: gate::client(&args)?,
         post: webhooks::Post::new(&args.webhooks)?,
         tally: monitor::Tally::default(),
         slots: Semaphore::new(args.jobs.into()),

@@ -1,7 +1,7 @@
-//! The recertification pass.
+//! The jobs that recur.
 
 use anyhow::{Result, ensure};
-use remit_control::{Control, certification, gates::schedule, projects};
+use remit_control::{Control, certification, gates::schedule, ledger, projects, webhooks};
 
 /// Covers every project, so that a fault in one holds up no other.
 pub async fn recertify(control: &Control) -> Result<()> {
@@ -15,5 +15,11 @@ pub async fn recertify(control: &Control) -> Result<()> {
         }
     }
     ensure!(!failed, "the pass did not cover every project");
+    Ok(())
+}
+
+pub async fn retain(control: &Control, ledger_days: u32) -> Result<()> {
+    ledger::maintain(control, ledger_days).await?;
+    webhooks::deliveries::prune(control).await?;
     Ok(())
 }

@@ -20,7 +20,7 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::signature;
-use crate::caller::retry_after;
+use crate::retry_after;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -75,7 +75,7 @@ impl Post {
             _ => Some(format!("it answered {status}")),
         };
         let wait = response.headers().get(RETRY_AFTER).filter(|_| error.is_some());
-        let retry_after = wait.and_then(|wait| retry_after(wait.to_str().ok()?));
+        let retry_after = wait.and_then(|wait| retry_after::parse(wait.to_str().ok()?));
         Attempt { status: Some(status.as_u16()), error, retry_after }
     }
 

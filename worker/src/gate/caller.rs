@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use parking_lot::Mutex;
 use remit_control::secret::Secret;
 use remit_policy::{
@@ -12,20 +11,19 @@ use remit_policy::{
     function::Function,
     limits::{Budget, price},
     manifest::Model,
-    refusal::Code,
     upstream::Upstream,
 };
 use remit_protocols::chat::{self, Role};
 use reqwest::{
-    Client, RequestBuilder, Response, StatusCode,
+    Client, RequestBuilder,
     header::{HeaderMap, HeaderValue},
 };
 use tokio::time::{Instant, sleep, sleep_until};
 use url::Url;
 
+use super::exchange::{Fault, send};
 use crate::Args;
 
-const MAX_REPLY_BYTES: usize = 1 << 20;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// How long one call may be put off by rate limits, in all.
@@ -69,16 +67,6 @@ impl<'a> Question<'a> {
         self.headers.insert("remit-gate-version", HeaderValue::from_bytes(version.as_bytes())?);
         Ok(())
     }
-}
-
-enum Fault {
-    /// Asking again would not help.
-    Final(String),
-    /// The upstream may do better in a moment.
-    Passing(String),
-    RateLimited(Option<Duration>),
-    /// It says nothing of the release, so it must not become the case's result.
-    Sidecar(String),
 }
 
 pub struct Caller<'a> {
@@ -168,63 +156,4 @@ impl<'a> Caller<'a> {
 fn cost(upstream: &Upstream, model: &str, usage: Usage) -> f64 {
     let price = price(upstream, &[Resource::Model(model.into())]).ok();
     Budget::UsdPerMonth.cost(usage, price) as f64 / 1e9
-}
-
-async fn send(request: RequestBuilder) -> Result<Vec<u8>, Fault> {
-    let timed_out = || Fault::Final("It did not answer within the worker's --call-timeout.".into());
-    let mut response = request.send().await.map_err(|error| {
-        if error.is_timeout() && !error.is_connect() {
-            return timed_out();
-        }
-        Fault::Sidecar(format!("cannot be reached ({})", anyhow!(error).root_cause()))
-    })?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| match error.is_timeout() {
-        true => timed_out(),
-        false => Fault::Passing("Its reply was cut short.".into()),
-    })? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MAX_REPLY_BYTES {
-            return Err(Fault::Final(format!("Its reply is over {} MiB.", MAX_REPLY_BYTES >> 20)));
-        }
-    }
-    if response.status().is_success() { Ok(body) } else { Err(fault(&response, &body)) }
-}
-
-fn fault(response: &Response, body: &[u8]) -> Fault {
-    let header = |name| response.headers().get(name)?.to_str().ok();
-    let status = response.status();
-    let said: String = String::from_utf8_lossy(body).chars().take(500).collect();
-    match header("x-remit-reason").and_then(|code| code.parse().ok()) {
-        Some(Code::InvalidKey) => Fault::Sidecar(
-            "does not know the gate's key; its token must cover this project, environment and application".into(),
-        ),
-        Some(code @ (Code::PolicyUnavailable | Code::LedgerUnavailable | Code::Overloaded)) => {
-            Fault::Sidecar(format!("answered {code}"))
-        }
-        Some(Code::UpstreamFailed) => Fault::Passing(format!("{status} {said}")),
-        Some(code) => Fault::Final(format!("The sidecar refused the call ({code}): {said}")),
-        None => match status {
-            StatusCode::TOO_MANY_REQUESTS => {
-                let exact = header("retry-after-ms").and_then(|ms| ms.parse().ok());
-                let wait = exact.map(Duration::from_millis);
-                Fault::RateLimited(wait.or_else(|| retry_after(header("retry-after")?)))
-            }
-            // Providers quote part of a credential that they reject.
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Fault::Final(status.to_string()),
-            _ if status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT => {
-                Fault::Passing(format!("{status} {said}"))
-            }
-            _ => Fault::Final(format!("{status} {said}")),
-        },
-    }
-}
-
-/// Seconds, or an HTTP date.
-pub fn retry_after(value: &str) -> Option<Duration> {
-    if let Ok(seconds) = value.parse() {
-        return Duration::try_from_secs_f64(seconds).ok();
-    }
-    let until = DateTimeParser::new().parse_timestamp(value).ok()?;
-    Timestamp::now().duration_until(until).try_into().ok()
 }

@@ -1,18 +1,17 @@
-//! Runs a gate's cases, from wherever the last attempt left them.
+//! Makes the calls that a gate's cases still need, and grades the replies.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use remit_control::{
     gates::{
-        Identities, KEY_LIFETIME,
+        Identities,
         execution::{CaseUpdate, Execution, Plan, PlannedSuite},
     },
-    projects,
     secret::Secret,
 };
 use remit_policy::evaluation::{
@@ -21,90 +20,21 @@ use remit_policy::evaluation::{
 use remit_protocols::chat::Role;
 use tokio::{
     sync::{mpsc, oneshot},
-    time::{Instant, sleep},
+    time::Instant,
 };
 
-use crate::{
-    Worker,
-    caller::{Caller, Question},
-};
+use super::caller::{Caller, Question};
 
-/// Attempts in a row that may save nothing before the gate fails.
-const MAX_TRIES: i32 = 10;
 /// Errored cases in a row after which the rest is not paid for. The first has failed the gate already.
 const MAX_ERRORS: usize = 25;
 /// A call that took this long is saved before the next begins. A quicker one is saved just behind,
 /// as it is cheaper to repeat than to wait for.
 const WORTH_A_COMMIT: Duration = Duration::from_millis(5);
-const MAX_UNSAVED: usize = 256;
-const SAVE_PATIENCE: Duration = Duration::from_secs(60);
-
-pub async fn run(worker: &Worker, gate: &Execution<'_>) -> Result<()> {
-    if gate.claim.tries > MAX_TRIES {
-        return Ok(gate.abandon("every worker that took it stopped.").await?);
-    }
-    match attempt(worker, gate).await {
-        Err(error) if gate.claim.tries == MAX_TRIES => {
-            Ok(gate.abandon(&format!("{error:#}.")).await?)
-        }
-        outcome => outcome,
-    }
-}
-
-async fn attempt(worker: &Worker, gate: &Execution<'_>) -> Result<()> {
-    let Some(plan) = gate.plan().await? else { return Ok(gate.discard().await?) };
-    if !plan.suites.is_empty() {
-        let environment = &plan.subject.environment;
-        let projects = projects::all(gate.control).await?;
-        let project = projects.iter().find(|project| project.id == gate.project);
-        let sidecar = project.and_then(|project| worker.args.sidecar(project, environment));
-        let sidecar = sidecar.context("the worker has no --proxy-url for this project")?;
-        let Some(keys) = gate.issue_keys(&plan).await? else { return Ok(()) };
-        let (updates, unsaved) = mpsc::channel(MAX_UNSAVED);
-        let caller = Caller::new(&worker.http, sidecar, &plan.upstreams);
-        let runner = Runner { plan: &plan, keys, caller, updates, errors: AtomicUsize::new(0) };
-        // Whatever ends the calls, the replies that came are saved first.
-        let calls = async { Ok(runner.run(gate, worker.args.concurrency.into()).await) };
-        tokio::select! {
-            ended = async { tokio::try_join!(calls, save(gate, unsaved)) } => ended?.0?,
-            () = extend_keys(gate) => {}
-        }
-    }
-    Ok(gate.conclude(plan).await?)
-}
-
-async fn extend_keys(gate: &Execution<'_>) {
-    loop {
-        sleep(KEY_LIFETIME / 5).await;
-        if let Err(error) = gate.extend_keys().await {
-            tracing::warn!(%error, "could not extend a gate's keys");
-        }
-    }
-}
 
 /// An update, and a sender that is dropped once it is saved.
-type Unsaved<'a> = (CaseUpdate<'a>, oneshot::Sender<()>);
+pub type Unsaved<'a> = (CaseUpdate<'a>, oneshot::Sender<()>);
 
-/// Commits all that has gathered, as often as the database can.
-async fn save(gate: &Execution<'_>, mut unsaved: mpsc::Receiver<Unsaved<'_>>) -> Result<()> {
-    let mut batch = Vec::new();
-    while unsaved.recv_many(&mut batch, MAX_UNSAVED).await > 0 {
-        let (updates, _waiting): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
-        let since = Instant::now();
-        let held = loop {
-            match gate.save(&updates).await {
-                Err(_) if since.elapsed() < SAVE_PATIENCE => {
-                    sleep(Duration::from_millis(250)).await
-                }
-                outcome => break outcome?,
-            }
-        };
-        ensure!(held, "the gate was cancelled, or passed to another worker");
-    }
-    Ok(())
-}
-
-struct Runner<'a> {
+pub struct Runner<'a> {
     plan: &'a Plan,
     keys: Identities,
     caller: Caller<'a>,
@@ -114,7 +44,16 @@ struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    async fn run(self, gate: &Execution<'_>, concurrency: usize) -> Result<()> {
+    pub fn new(
+        plan: &'a Plan,
+        keys: Identities,
+        caller: Caller<'a>,
+        updates: mpsc::Sender<Unsaved<'a>>,
+    ) -> Self {
+        Self { plan, keys, caller, updates, errors: AtomicUsize::new(0) }
+    }
+
+    pub async fn run(self, gate: &Execution<'_>, concurrency: usize) -> Result<()> {
         for suite in &self.plan.suites {
             self.errors.store(0, Relaxed);
             stream::iter(gate.trials(suite).await?.into_iter().enumerate())
