@@ -15,7 +15,7 @@ use tokio_tungstenite::{
 use url::{Position, Url};
 
 use crate::{
-    Args, hosts,
+    Args,
     upstream::{
         connect::{Connector, Stream},
         origin::Origin,
@@ -40,7 +40,7 @@ pub struct Admin {
 impl Admin {
     pub fn new(args: &Args, secret: SidecarSecret) -> Result<Self> {
         let url = args.admin_url.clone();
-        let local = url.scheme() == "http" && url.host_str().is_some_and(hosts::is_loopback);
+        let local = url.scheme() == "http" && url.host_str().is_some_and(remit_host::is_loopback);
         ensure!(
             local || url.scheme() == "https",
             "--admin-url must be https, unless it is http on this machine: the link carries the token and the policy"

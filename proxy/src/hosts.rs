@@ -1,16 +1,10 @@
 //! Keeps pages in a browser from using the sidecar, directly or by DNS rebinding.
 
-use std::net::IpAddr;
-
 use http::{Request, Uri, header, uri::Authority};
+use remit_host::is_loopback;
 use remit_policy::refusal::{Code, Refusal};
 
 use crate::Args;
-
-pub fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost")
-        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
-}
 
 pub fn check<B>(args: &Args, request: &Request<B>) -> Result<(), Refusal> {
     let headers = request.headers();

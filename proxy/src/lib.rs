@@ -32,7 +32,6 @@ mod traces;
 mod upstream;
 
 pub use args::Args;
-pub use hosts::is_loopback;
 use remit_host::watched;
 pub use server::run;
 use sidecar::Sidecar;

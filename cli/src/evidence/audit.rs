@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader, Read, Write, stdin, stdout},
+    io::{BufRead, BufReader, Read, stdin},
     path::{Path, PathBuf},
 };
 
@@ -15,7 +15,7 @@ use remit_policy::evidence::{
 use reqwest::Method;
 
 use crate::{
-    client::{Client, Connection},
+    client::{Client, Connection, print_body},
     output::line,
 };
 
@@ -84,11 +84,7 @@ async fn keys(client: &Client) -> Result<PublicKeys> {
 }
 
 async fn export(client: &Client) -> Result<()> {
-    let mut reply = client.send(client.request(Method::GET, "/v1/audit/export")).await?;
-    while let Some(piece) = reply.chunk().await.context("the export broke off")? {
-        stdout().write_all(&piece)?;
-    }
-    Ok(stdout().flush()?)
+    print_body(client.send(client.request(Method::GET, "/v1/audit/export")).await?).await
 }
 
 fn verify(path: &Path, trusted: &[PublicKey]) -> Result<Checkpoint> {

@@ -2,6 +2,8 @@
 
 mod fields;
 mod names;
+#[cfg(test)]
+mod reference;
 mod shortcuts;
 
 use std::path::PathBuf;
@@ -60,7 +62,11 @@ impl Operations {
                     all.iter()
                         .any(|other| other.group.as_deref() == Some(group) && other.verb == verb)
                 };
-                let fields = fields::of(api, path, spec);
+                let mut fields = fields::of(api, path, spec);
+                if method == Method::PATCH {
+                    // It may share its schema with the route that creates, but names only what changes.
+                    fields.iter_mut().for_each(|field| field.required = false);
+                }
                 let is_paged = fields.iter().any(|field| field.name == "after");
                 let (group, verb) = names::of(&method, path, is_paged, taken);
                 all.push(Operation {

@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
-    Environment, application_path, diff,
+    Environment, application_path,
+    deployed::released,
+    diff,
     file::{Location, RemitFile, upstream_path},
-    list, released,
+    list,
 };
 use crate::{
     Exit,

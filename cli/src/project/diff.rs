@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 
 use super::{
     Environment, application_path,
+    deployed::{live, released},
     file::{Location, RemitFile},
-    live, released,
 };
 use crate::{
     Exit,

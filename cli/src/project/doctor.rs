@@ -10,7 +10,11 @@ use jiff::SignedDuration;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Sidecar, application_path, base_url, list, live, upstreams, with_key};
+use super::{
+    Sidecar, application_path,
+    deployed::{base_url, live, upstreams, with_key},
+    list,
+};
 use crate::{
     Exit,
     client::{Client, Connection, http_client},

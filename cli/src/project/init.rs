@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{
-    Sidecar, base_url,
+    Sidecar,
+    deployed::base_url,
     file::{Location, upstream_path},
     launch::sdk_variables,
     list, schema,

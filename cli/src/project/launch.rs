@@ -23,9 +23,9 @@ use tokio::{
 };
 
 use super::{
-    Environment, Sidecar, application_path, base_url,
+    Environment, Sidecar, application_path,
+    deployed::{base_url, live, upstreams, with_key},
     file::{Location, RemitFile},
-    live, upstreams, with_key,
 };
 use crate::{Exit, client::Connection};
 

@@ -95,6 +95,7 @@ tests:
 #[test]
 fn yaml_numbers_that_stand_for_text_keep_their_spelling() {
     let text = "
+# Größe
 defaultTest: {vars: {build: &build 0x1F}}
 tests:
   - description: 2.0

@@ -5,9 +5,10 @@ use std::fmt;
 use anyhow::Result;
 use serde::{
     Deserialize, Deserializer,
-    de::{DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor},
+    de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Map, Value};
+use serde_saphyr::Spanned;
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     Ok(serde_saphyr::from_str_with_options(text, options())?)
@@ -16,7 +17,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
 /// The `document` that `text` parses to, with each number as the text that it was written with.
 pub fn spelt(text: &str, document: &Value) -> Result<Value> {
     Ok(serde_saphyr::with_deserializer_from_str_with_options(text, options(), |yaml| {
-        Spelt(document).deserialize(yaml)
+        Spelt { text, value: document }.deserialize(yaml)
     })?)
 }
 
@@ -29,15 +30,29 @@ fn options() -> serde_saphyr::Options {
     }
 }
 
-/// The parser gives a scalar's text only when asked for a string, so the first reading says when to ask.
-struct Spelt<'a>(&'a Value);
+/// A second reading of one value. The first tells it where the numbers are.
+#[derive(Clone, Copy)]
+struct Spelt<'a> {
+    text: &'a str,
+    value: &'a Value,
+}
+
+impl Spelt<'_> {
+    fn source(self, span: serde_saphyr::Span) -> Option<Value> {
+        let start = span.byte_offset()? as usize;
+        Some(self.text.get(start..start + span.byte_len()? as usize)?.into())
+    }
+}
 
 impl<'de> DeserializeSeed<'de> for Spelt<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<Value, D::Error> {
-        match self.0 {
-            Value::Number(_) => String::deserialize(yaml).map(Value::String),
+        match self.value {
+            Value::Number(_) => {
+                let span = Spanned::<IgnoredAny>::deserialize(yaml)?.defined.span();
+                Ok(self.source(span).unwrap_or_else(|| self.value.clone()))
+            }
             Value::Array(_) => yaml.deserialize_seq(self),
             Value::Object(_) => yaml.deserialize_map(self),
             _ => Value::deserialize(yaml),
@@ -54,7 +69,9 @@ impl<'de> Visitor<'de> for Spelt<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut yaml: A) -> Result<Value, A::Error> {
         let mut items = Vec::new();
-        while let Some(item) = yaml.next_element_seed(Spelt(&self.0[items.len()]))? {
+        while let Some(item) =
+            yaml.next_element_seed(Spelt { value: &self.value[items.len()], ..self })?
+        {
             items.push(item);
         }
         Ok(items.into())
@@ -63,7 +80,7 @@ impl<'de> Visitor<'de> for Spelt<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut yaml: A) -> Result<Value, A::Error> {
         let mut members = Map::new();
         while let Some(name) = yaml.next_key::<String>()? {
-            let value = yaml.next_value_seed(Spelt(&self.0[&name]))?;
+            let value = yaml.next_value_seed(Spelt { value: &self.value[&name], ..self })?;
             members.insert(name, value);
         }
         Ok(members.into())

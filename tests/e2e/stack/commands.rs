@@ -27,6 +27,10 @@ async fn an_application_goes_from_registration_to_suspension_by_commands() {
         (&json!(["a", "b", "c"]), &json!("42"))
     );
 
+    let edited =
+        say(developer, "applications update helper --tools erp.read --field tools").await.ok();
+    assert_eq!(edited, "[\"erp.read\"]\n");
+
     let deployment =
         say(developer, "deployments create helper --version 1.10 --reason First --json")
             .await

@@ -34,8 +34,8 @@ use crate::client::http_client;
 /// How long each part may take to finish its work when told to stop.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// How the sidecar reaches upstreams. These still come from variables, as secrets do.
-const UPSTREAM_SETTINGS: [&str; 7] = [
+/// How upstreams and webhooks are reached. These still come from variables, as secrets do.
+const OUTBOUND_SETTINGS: [&str; 9] = [
     "secrets-dir",
     "ca-file",
     "client-cert",
@@ -43,6 +43,8 @@ const UPSTREAM_SETTINGS: [&str; 7] = [
     "egress-proxy",
     "no-proxy",
     "upstream-timeout",
+    "webhook-allow-host",
+    "webhook-proxy",
 ];
 
 /// Starts everything, runs `work` once it is ready, and stops when that ends or `stop` is cancelled.
@@ -74,8 +76,11 @@ pub async fn run(
         sidecar_token: sidecar,
         tokens: roles,
     };
-    let worker =
-        isolated(&[("--database-url", &postgres.url), ("--proxy-url", &session.proxy_url)])?;
+    let worker = isolated(&[
+        ("--database-url", &postgres.url),
+        ("--proxy-url", &session.proxy_url),
+        ("--public-url", &session.admin_url),
+    ])?;
     let sidecar = isolated(&[
         ("--drain-timeout", &"2"),
         ("--admin-url", &session.admin_url),
@@ -152,7 +157,7 @@ type Flags<'a> = [(&'a str, &'a dyn AsRef<OsStr>)];
 /// A part's settings, deaf to variables that were meant for a real installation.
 fn isolated<T: clap::Args>(flags: &Flags) -> Result<T> {
     let adjust = |flag: clap::Arg| match flag.get_long() {
-        Some(name) if UPSTREAM_SETTINGS.contains(&name) => flag,
+        Some(name) if OUTBOUND_SETTINGS.contains(&name) => flag,
         _ => flag.env(None),
     };
     let command =
