@@ -1,8 +1,9 @@
 # Each target first installs what it needs and the machine lacks.
-export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin
+export PATH := $(CURDIR)/tests/.programs:$(HOME)/.cargo/bin:$(PATH):/usr/sbin
 TOOLS := scripts/install-tools
+TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: demo build test lint format bench
+.PHONY: demo build package test lint advisories format reference bench
 
 demo: ## Watch Remit govern a sample agent
 	@$(TOOLS) run
@@ -11,6 +12,9 @@ demo: ## Watch Remit govern a sample agent
 build: ## Build target/release/remit
 	@$(TOOLS) run
 	cargo build --locked --release --bin remit
+
+package: build ## Pack it into target/package/
+	scripts/package "$(TARGET)/release/remit" "$(TARGET)/package"
 
 test: lint ## Run the linters and every test
 	cargo nextest run --locked --workspace
@@ -24,7 +28,17 @@ lint:
 	cd tests && .venv/bin/ruff check . && .venv/bin/ruff format --check .
 	tests/node_modules/.bin/biome ci .
 	tests/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target es2023 admin/assets/*.js
-	shellcheck scripts/* .ci/run fuzz/run
+	shellcheck scripts/* .ci/run fuzz/run deploy/compose/make-secrets deploy/compose/sample/agent deploy/compose/sample/register
+	cargo deny --locked check licenses bans sources
+	scripts/check-deploy
+
+advisories: ## Check the dependencies against the RustSec database, which needs the internet
+	@$(TOOLS) test
+	cargo deny --locked check advisories
+
+reference: ## Rewrite docs/reference/ from the command line and the API
+	@$(TOOLS) test
+	UPDATE_REFERENCE=1 cargo nextest run --locked --workspace --bin remit the_reference_is_current
 
 format:
 	@$(TOOLS) test
@@ -36,4 +50,4 @@ format:
 bench: ## Measure beside nginx and HAProxy; `make bench ARGS=--help` lists the scenarios
 	@$(TOOLS) bench
 	cargo build --locked --release --workspace --features bench
-	"$${CARGO_TARGET_DIR:-target}/release/remit-bench" $(ARGS)
+	"$(TARGET)/release/remit-bench" $(ARGS)

@@ -60,7 +60,7 @@ pub fn python(args: &[&str]) -> Command {
 
 /// Runs a Node script with the pinned clients. Paths are relative to `tests/`.
 pub fn node(args: &[&str]) -> Command {
-    client_command("node", args)
+    client_command(tests_dir().join(".programs/node"), args)
 }
 
 fn client_command(program: impl AsRef<OsStr>, args: &[&str]) -> Command {
