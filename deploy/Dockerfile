@@ -4,7 +4,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends cmake
 WORKDIR /src
 COPY . .
 RUN cargo build --locked --release --bin remit \
- && install -D target/release/remit /out/usr/local/bin/remit \
+ && install -D --strip target/release/remit /out/usr/local/bin/remit \
  && install -D -m 644 LICENSE /out/usr/share/doc/remit/LICENSE \
  && scripts/notices > /out/usr/share/doc/remit/NOTICES \
  && mkdir /empty

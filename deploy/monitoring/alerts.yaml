@@ -93,7 +93,7 @@ groups:
           summary: "A {{ $labels.kind }} job has waited over five minutes for a worker."
           description: Check the workers and Redis.
       - alert: RemitCertificationLapsed
-        expr: max by (project) (remit_certifications{state="lapsed"}) > 0
+        expr: sum by (project) (max by (project, state) (remit_certifications{state=~"lapsed|suspended"})) > 0
         for: 5m
         labels: { severity: warning }
         annotations:
