@@ -123,6 +123,7 @@ CREATE INDEX ON calls (application_id, at);
 CREATE INDEX ON calls (environment, project_id, at);
 CREATE INDEX ON calls (upstream, project_id, at);
 CREATE INDEX ON calls (project_id, at) WHERE refused IS NOT NULL;
+CREATE INDEX ON calls (application_id, at) WHERE refused IS NOT NULL;
 CREATE INDEX ON calls (refused, project_id, at) WHERE refused IS NOT NULL;
 CREATE INDEX ON calls (run, at) WHERE run IS NOT NULL;
 

@@ -37,9 +37,7 @@ impl DatabaseArgs {
     fn config(&self) -> Result<Config, StartError> {
         let mut config: Config = self.database_url.parse().map_err(StartError::Url)?;
         let is_local = |host: &Host| match host {
-            Host::Tcp(name) => {
-                name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-            }
+            Host::Tcp(name) => remit_host::is_loopback(name),
             Host::Unix(_) => true,
         };
         // The default would let whoever is in between choose plain text.

@@ -1,6 +1,7 @@
 //! The ledger on its way to admin. A call is forwarded only once its decision has been written
 //! here, so a killed process loses none; syncs follow within 50 ms.
 
+mod backlog;
 mod refusals;
 mod segment;
 pub mod ship;
@@ -21,7 +22,7 @@ use remit_policy::{
 };
 use tokio::sync::Notify;
 
-use self::refusals::Refusals;
+use self::{backlog::Shipped, refusals::Refusals};
 
 const SYNC_EVERY: Duration = Duration::from_millis(50);
 const BATCH_BYTES: usize = 256 << 10;
@@ -49,17 +50,6 @@ struct Synced {
     segment: PathBuf,
     length: u64,
     at: Instant,
-}
-
-/// How far this process's chain has been shipped.
-#[derive(Default)]
-struct Shipped {
-    segment: PathBuf,
-    length: u64,
-    /// Admin has every call from before this, of any process.
-    until: Option<Instant>,
-    /// Admin has lost what it was sent.
-    lost: bool,
 }
 
 struct Writer {
@@ -163,32 +153,6 @@ impl Spool {
         let synced = Synced { segment: path, length: 0, at: Instant::now() }.into();
         let writer = writer.into();
         Ok(Self { root, dir, chain, _lock: lock, writer, synced, shipped, written, shippable })
-    }
-
-    /// What is on disk and not yet with admin, from earlier starts too.
-    pub fn backlog_bytes(&self) -> u64 {
-        let shipped = self.shipped.lock();
-        let chains = segment::list(&self.root).unwrap_or_default();
-        let segments = chains.iter().flat_map(|chain| segment::list(chain).unwrap_or_default());
-        let unshipped = |segment: PathBuf| {
-            let done = if segment == shipped.segment { shipped.length } else { 0 };
-            segment.metadata().map_or(0, |file| file.len().saturating_sub(done))
-        };
-        segments.map(unshipped).sum()
-    }
-
-    /// How old a call that admin lacks can be, if that is known.
-    pub fn behind(&self) -> Option<Duration> {
-        if self.backlog_bytes() == 0 {
-            return Some(Duration::ZERO);
-        }
-        self.shipped.lock().until.map(|until| until.elapsed())
-    }
-
-    /// Ships once more what is still on disk.
-    pub fn ship_again(&self) {
-        self.shipped.lock().lost = true;
-        self.shippable.notify_one();
     }
 
     pub fn health(&self) -> Result<(), Refusal> {

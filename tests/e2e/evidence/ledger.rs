@@ -197,9 +197,9 @@ async fn a_chain_that_is_deleted_or_rewritten_whole_shows_against_the_audit_log(
 async fn each_filter_finds_its_rare_calls_across_many_days() {
     let remit = Remit::start().await;
     let mut chain = chain();
-    for day in 0..20 {
+    for day in 0..60 {
         chain.call("llm", model(), |_| {});
-        if day % 6 == 0 {
+        if day % 18 == 0 {
             chain.call("rare", model(), |call| call.environment = Some("dev".into()));
             chain.decide("typo", model(), |call| call.refused = Some(Code::UpstreamNotFound));
         }
@@ -212,7 +212,7 @@ async fn each_filter_finds_its_rare_calls_across_many_days() {
         ("upstream=typo", "typo", 4),
         ("verdict=denied", "typo", 4),
         ("code=upstream_not_found&limit=3", "typo", 3),
-        ("environment=prod&verdict=allowed", "llm", 20),
+        ("environment=prod&verdict=allowed", "llm", 60),
         ("environment=dev&upstream=llm", "", 0),
     ] {
         let found = column(&remit, &format!("/v1/calls?{filter}"), "upstream").await;

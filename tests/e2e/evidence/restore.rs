@@ -209,6 +209,13 @@ async fn no_later_stop_is_undone_by_copying_the_files_back() {
 }
 
 #[tokio::test]
+async fn a_dump_by_remits_own_role_fails_and_is_not_quietly_empty() {
+    let remit = Remit::start().await;
+    let error = run(command("pg_dump").arg(&remit.database.url)).await.failed();
+    assert!(error.contains("row-level security"), "{error}");
+}
+
+#[tokio::test]
 async fn a_sidecar_that_was_away_is_heard_though_the_database_has_overtaken_it() {
     let mut scene = scene().await;
     let remit = &mut scene.remit;
@@ -223,6 +230,8 @@ async fn a_sidecar_that_was_away_is_heard_though_the_database_has_overtaken_it()
     revoke_key(remit, &revoked).await;
     scene.sidecar.kill();
     Backup::Dump.restore(remit).await;
+    let long_ago = "UPDATE sidecars SET stale_at = now(), seen_at = now() - interval '1 day'";
+    remit.database.superuser().await.batch_execute(long_ago).await.unwrap();
     let mut keys = Vec::new();
     for _ in 0..5 {
         let key = json!({"name": "new", "environment": ENVIRONMENT});
@@ -234,6 +243,8 @@ async fn a_sidecar_that_was_away_is_heard_though_the_database_has_overtaken_it()
     converged(remit, 1).await;
     scene.agent.chat("m").await.refused(403, "application_suspended");
     scene.sidecar.agent(&revoked.key).chat("m").await.refused(401, "invalid_key");
+    let away = remit.suspend(&revoked).await;
+    assert_eq!(away["sidecars"]["pending"], 1, "the other may still be deciding");
     for key in keys {
         scene.sidecar.agent(&text(&key["api_key"])).chat("m").await.ok();
     }

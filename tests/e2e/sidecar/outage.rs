@@ -7,7 +7,7 @@ use remit_policy::{
     link::{FromAdmin, FromSidecar},
     snapshot::{Delta, Entry, Hold, HoldTarget, Version},
 };
-use remit_tests::{Api, Scene, Signal, mock::RawMock, text, until, within};
+use remit_tests::{Api, Redis, Scene, Signal, mock::RawMock, text, until, within};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 
@@ -175,4 +175,16 @@ async fn an_older_snapshot_is_rejected() {
     socket.send(Message::text(json!(older).to_string())).await.unwrap();
     until("it says why", async || scene.sidecar.log().contains("does not follow")).await;
     scene.agent.chat("m").await.refused(403, "application_suspended");
+}
+
+#[tokio::test]
+async fn without_redis_calls_stops_and_the_ledger_go_on() {
+    let (scene, mut redis) = (Scene::with(any_model()).await, Redis::start().await);
+    let worker = scene.remit.worker(&scene.sidecar, &["--redis-url", &redis.url]);
+    redis.process.kill();
+    until("the worker notices", async || worker.log().contains("the queue failed")).await;
+    scene.agent.chat("m").await.ok();
+    assert_eq!(scene.remit.suspend(&scene.app).await["sidecars"]["acknowledged"], 1);
+    scene.agent.chat("m").await.refused(403, "application_suspended");
+    summary(&scene, 2).await;
 }

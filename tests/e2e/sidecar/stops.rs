@@ -1,7 +1,11 @@
 //! Stop means stop: for new calls, for open streams, and on every sidecar.
 
 use jiff::{SignedDuration, Timestamp};
-use remit_tests::{CHAT, ENVIRONMENT, Remit, Scene, Signal, chat, mock::RawMock, text, within};
+use remit_tests::{
+    CHAT, ENVIRONMENT, Remit, Scene, Signal, chat,
+    mock::{Mock, RawMock},
+    text, within,
+};
 use serde_json::json;
 
 use super::{any_model, assert_cut, open_stream};
@@ -75,6 +79,24 @@ async fn a_hold_on_a_tool_reaches_a_call_that_is_still_waiting_for_its_reply() {
     };
     let (reply, ()) = tokio::join!(agent.post("/bank/pay", json!({})), hold);
     reply.refused(403, "application_suspended");
+}
+
+#[tokio::test]
+async fn a_hold_on_a_tool_cuts_its_stream() {
+    let (remit, mock) = (Remit::start().await, Mock::model().await);
+    remit.upstream("bank", "http", &mock.url).await;
+    let (sidecar, app) =
+        (remit.sidecar().await, remit.application("billing", json!({"tools": ["bank.*"]})).await);
+    let feed = mock.stream_next();
+    feed.event(&json!({"paid": 1}));
+    let mut response = sidecar.agent(&app.key).open("/bank/pay", json!({})).await;
+    within("the first event", response.chunk()).await.unwrap().unwrap();
+    let hold = json!({"tool": "bank.POST /pay", "reason": "Fraud"});
+    remit.operator.post("/v1/holds", hold).await.ok();
+    feed.event(&json!({"paid": 2}));
+    assert!(!within("the stream ends", response.text()).await.unwrap_or_default().contains("paid"));
+    within("the upstream is released", feed.closed()).await;
+    assert_eq!(remit.calls(&app, 1).await[0]["end"], "cut");
 }
 
 #[tokio::test]

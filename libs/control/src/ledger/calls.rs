@@ -17,6 +17,10 @@ use uuid::Uuid;
 use super::{days, read, row::name, runs, totals::DAY};
 use crate::{Actor, Control, Denial, Page, Paging, Result, Tx, applications};
 
+/// Each day that a query reads locks a table and its indexes, and PostgreSQL has room for only some
+/// thousands of locks in all. So a list reads this many seconds at most before it lets them go.
+const WIDEST_WINDOW: i64 = 16 * DAY;
+
 /// A call's time, chain and number. The time finds its partition, and makes the id a cursor too.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CallId {
@@ -209,11 +213,13 @@ pub async fn list(
     );
     let run = filter.run.as_deref().filter(|_| spell.is_none()).map(|run| name(run.into()));
     let days = days::matching(&tx, application, filter, (since, until)).await?;
-    let (mut rows, mut days, mut at_once) = (Vec::new(), days.as_slice(), 1);
+    let (mut rows, mut days, mut window) = (Vec::new(), days.as_slice(), DAY);
+    tx.client().batch_execute("SAVEPOINT unlocked").await?;
     // Most pages fill from one day, and a query over every partition is slow even to plan.
-    while let wanted @ 1.. = paging.fetch()? - rows.len() as i64
-        && let Some(some @ [newest, ..]) = days.split_off(..at_once.min(days.len()))
-    {
+    while let (wanted @ 1.., &[newest, ..]) = (paging.fetch()? - rows.len() as i64, days) {
+        let end = newest + SignedDuration::from_secs(DAY);
+        let start = end - SignedDuration::from_secs(window);
+        days = &days[days.partition_point(|&day| day >= start)..];
         let found = tx
             .query(
                 &sql,
@@ -225,8 +231,8 @@ pub async fn list(
                     &spell.as_ref().map(|run| run.key_id),
                     &filter.verdict.map(|verdict| verdict == Verdict::Denied),
                     &filter.code.map(<&str>::from),
-                    &since.max(some[some.len() - 1]),
-                    &until.min(*newest + SignedDuration::from_secs(DAY)),
+                    &since.max(start),
+                    &until.min(end),
                     &after.map(|id| id.at),
                     &after.map(|id| id.chain),
                     &after.map(|id| id.n),
@@ -235,7 +241,8 @@ pub async fn list(
             )
             .await?;
         rows.extend(found);
-        at_once *= 2;
+        window = WIDEST_WINDOW.min(window * 2);
+        tx.client().batch_execute("ROLLBACK TO unlocked").await?;
     }
     Ok(paging.page(rows.iter().map(Call::read).collect::<Result<_>>()?, |call| call.id.clone()))
 }

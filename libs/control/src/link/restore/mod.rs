@@ -13,7 +13,7 @@ use remit_policy::{
 };
 use serde_json::json;
 
-use super::head;
+use super::{head, sidecars::deciding_seconds};
 use crate::{
     Actor, Control, Error, Event, Result, Role, Tx, Write, evidence::signing::KeyFile,
     sidecar_tokens::SidecarToken,
@@ -106,6 +106,11 @@ async fn begin_epoch(tx: &mut Write, after: i64) -> Result<Version> {
     // Other lost epochs may be unknown yet, and the time is later than them all.
     let least = tx.now.as_second().max(after.saturating_add(1));
     tx.execute("UPDATE heads SET epoch = greatest(epoch + 1, $1)", &[&least]).await?;
+    // Those that were connected at the backup may have had heartbeats until just now.
+    let sql = "UPDATE sidecars SET stale_at = now() + make_interval(secs => $1) WHERE id IN (
+                   SELECT id FROM sidecars WHERE connection IS NOT NULL AND stale_at < now() + make_interval(secs => $1)
+                   FOR UPDATE SKIP LOCKED)";
+    tx.execute(sql, &[&deciding_seconds(tx).await?]).await?;
     let version = head(tx).await?;
     tx.audit(Event::new("snapshot.epoch_started", tx.project).detail(version)).await?;
     Ok(version)
