@@ -24,7 +24,8 @@ CREATE TABLE webhook_deliveries (
     id uuid PRIMARY KEY,
     webhook_id uuid NOT NULL REFERENCES webhooks ON DELETE CASCADE,
     event text NOT NULL,
-    data jsonb NOT NULL,
+    -- Not jsonb, which refuses some text that an upstream could send, and with it the transaction.
+    data json NOT NULL,
     created_at timestamptz NOT NULL,
     state text NOT NULL DEFAULT 'pending',
     attempts integer NOT NULL DEFAULT 0,

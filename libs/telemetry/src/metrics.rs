@@ -34,8 +34,7 @@ impl Durations {
 
 impl EncodeMetric for Durations {
     fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
-        // The encoder writes the greatest number as `+Inf`.
-        let bounds = BOUNDS_MILLIS.iter().map(|&millis| millis as f64 / 1e3).chain([f64::MAX]);
+        let bounds = BOUNDS_MILLIS.iter().map(|&millis| millis as f64 / 1e3).chain([f64::INFINITY]);
         let buckets: Vec<_> = bounds.zip(self.counts).collect();
         let (sum, count) = (self.micros as f64 / 1e6, self.counts.iter().sum());
         encoder.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)

@@ -4,7 +4,7 @@ use std::fs;
 
 use http::Method;
 use remit_tests::{
-    Api, CHAT, Remit, Reply, Scene, chat, command, free_address,
+    Api, CHAT, Process, Remit, Reply, Scene, Signal, chat, command, free_address,
     mock::{INPUT_TOKENS, OUTPUT_TOKENS},
     python, remit, run, tests_dir, until,
 };
@@ -126,11 +126,14 @@ async fn a_sidecar_shows_a_lost_admin_and_a_full_disk() {
     monitor.until("sidecar_spool_bytes", |bytes| bytes > 100.0).await;
     let full = [format!("--pid={}", scene.sidecar.pid()), "--fsize=0:".into()];
     run(command("prlimit").args(full)).await.ok();
-    scene.agent.chat("m").await.refused(503, "ledger_unavailable");
+    // The call whose own write is the first to fail was decided as allowed, and ends as cut.
+    for _ in 0..2 {
+        scene.agent.chat("m").await.refused(503, "ledger_unavailable");
+    }
     monitor.shows("sidecar_ledger_writable", 0).await;
     let refused =
         r#"sidecar_calls_total{upstream="openai",verdict="denied",code="ledger_unavailable"}"#;
-    monitor.shows(refused, 1).await;
+    monitor.until(refused, |count| count >= 1.0).await;
     assert_eq!((monitor.status("/-/ready").await, monitor.status("/-/live").await), (503, 200));
     monitor.shows("sidecar_linked", 0).await;
     monitor.until("sidecar_snapshot_age_seconds", |age| age > 10.0).await;
@@ -184,6 +187,21 @@ async fn admin_and_the_worker_show_what_waits_and_what_was_done() {
 }
 
 #[tokio::test]
+async fn an_upgraded_sidecar_takes_over_the_address() {
+    let mut scene = Scene::start().await;
+    let monitor = Monitor::on_sidecar(&mut scene).await;
+    let mut command = remit(&["proxy", "--upgrade"]);
+    command.envs(scene.sidecar.command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let (mut successor, socket) =
+        (Process::spawn(command), scene.sidecar.state.path().join("upgrade.sock"));
+    successor.until("it waits for the listener", async || socket.exists()).await;
+    scene.sidecar.signal(Signal::SIGQUIT);
+    assert!(scene.sidecar.exited().await.success());
+    scene.agent.chat("gpt-4o").await.ok();
+    monitor.shows(r#"sidecar_calls_total{upstream="openai",verdict="allowed",code=""}"#, 1).await;
+}
+
+#[tokio::test]
 async fn an_address_in_use_stops_the_start() {
     let stack = Remit::start().await;
     let taken = stack.url.trim_start_matches("http://");
@@ -201,8 +219,9 @@ async fn json_logs_are_one_object_a_line_and_name_the_request() {
     let log = replica.log();
     let lines: Vec<Value> =
         log.lines().map(|line| serde_json::from_str(line).expect(line)).collect();
-    let failure = lines.iter().find(|line| line["span"]["route"] == "/v1/applications/{app}");
+    let failure = lines.iter().find(|line| line["level"] == "ERROR" && line["span"].is_object());
     let failure = failure.expect(&log);
-    assert!(failure["level"] == "ERROR" && failure["timestamp"].is_string(), "{failure}");
+    assert!(failure["timestamp"].is_string() && failure["message"].is_string(), "{failure}");
+    assert_eq!(failure["span"]["route"], "/v1/applications/{app}");
     assert!(!log.contains(&stack.auditor.token));
 }

@@ -19,7 +19,8 @@ async fn submit_with_gate(remit: &Remit) -> Value {
     remit.developer.patch(app, model).await.ok();
     let case =
         json!({"id": "q", "input": "hello", "assert": [{"type": "contains", "value": "hello"}]});
-    remit.developer.put(&format!("{app}/suites/greets"), json!({"cases": [case]})).await.ok();
+    let suite = json!({"cases": [case], "criteria": [{"dimension": "accuracy", "min_score": 100}]});
+    remit.developer.put(&format!("{app}/suites/greets"), suite).await.ok();
     let deployment = json!({"version": "2", "environment": "prod", "reason": "A better model"});
     remit.developer.post(&format!("{app}/deployments"), deployment).await.ok()["approval_id"].take()
 }

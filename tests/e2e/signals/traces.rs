@@ -2,6 +2,7 @@
 
 use std::future::pending;
 
+use axum::Json;
 use opentelemetry_proto::tonic::{
     collector::trace::v1::ExportTraceServiceRequest,
     common::v1::{KeyValue, any_value},
@@ -154,6 +155,40 @@ async fn an_mcp_message_continues_the_trace_in_its_meta() {
     agent.call_tool("erp", "wipe", json!({"iban": "private words"})).await;
     collector.span("tools/call wipe", json!({"error.type": "application_tool_not_granted"})).await;
     collector.assert_never_got(&["private words"]);
+}
+
+#[tokio::test]
+async fn agents_http_tools_and_batches_have_spans_without_their_paths() {
+    let (mut scene, collector) = (Scene::start().await, Collector::start().await);
+    let peer = Mock::start(async |got| {
+        let url = format!("http://{}/", got.header("host").unwrap());
+        Json(match got.json()["method"].is_null() {
+            true => json!({"description": "Books travel", "url": url}),
+            false => json!({"jsonrpc": "2.0", "id": 1, "result": {"task": {"id": "t"}}}),
+        })
+    });
+    let peer = peer.await;
+    scene.remit.upstream("travel", "a2a", &peer.url).await;
+    scene.remit.upstream("bank", "http", &peer.url).await;
+    let grants = json!({"agents": ["travel"], "tools": ["bank.*", "erp.read"]});
+    let agent = scene.sidecar.agent(&scene.remit.application("broad", grants).await.key);
+    restart_sidecar_with(&mut scene, &collector.variables(Some("20"))).await;
+
+    agent.mcp("travel", "SendMessage", json!({})).await.ok();
+    collector
+        .span("invoke_agent travel", json!({"gen_ai.agent.name": "travel", "status": 0}))
+        .await;
+    agent.get("/bank/accounts/private-words?iban=private-words").await.ok();
+    collector.span("GET bank", json!({"http.response.status_code": 200})).await;
+    let batch = [(1, "ping"), (2, "tools/list")]
+        .map(|(id, method)| json!({"jsonrpc": "2.0", "id": id, "method": method}));
+    agent.post("/erp", json!(batch)).await;
+    collector.span("ping", json!({"jsonrpc.request.id": "1"})).await;
+    collector.span("tools/list", json!({"jsonrpc.request.id": "2"})).await;
+    peer.stop().await;
+    agent.delete("/bank/accounts").await.refused(502, "upstream_failed");
+    collector.span("DELETE bank", json!({"error.type": "upstream_failed", "status": ERROR})).await;
+    collector.assert_never_got(&["private-words"]);
 }
 
 #[tokio::test]

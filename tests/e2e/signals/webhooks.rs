@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use remit_control::webhooks::deliveries;
 use remit_tests::{
     Finished, Process, Remit, Scene, eventually,
-    mock::{Mock, Received, tool},
+    mock::{Mock, Pki, RawMock, Received, tool},
     python, remit, run, text, until,
 };
 use serde_json::{Value, json};
@@ -350,6 +350,28 @@ async fn a_worker_reaches_no_private_host_that_its_operator_did_not_name() {
         assert!(error.contains("private") && error.contains("--webhook-allow-host"), "{error}");
     }
     assert_eq!(hook.receiver.count(), 0);
+}
+
+#[tokio::test]
+async fn a_named_host_is_reached_directly_over_verified_tls_and_the_rest_through_the_proxy() {
+    let (stack, pki, proxy) = (Remit::start().await, Pki::generate(), RawMock::start().await);
+    let secure = Mock::serve(Some(pki.acceptor(&[], false)), async |_| "ok").await;
+    let hook = Hook::to(secure, &stack, "secure", json!({})).await;
+    let test = async || stack.admin.post("/v1/webhooks/secure/test", json!({})).await.ok();
+    let mut worker = worker(&stack, &[&FLAGS[..], &["--webhook-proxy", &proxy.url]].concat());
+    test().await;
+    assert!(
+        text(&hook.newest_once(&stack, "state", "failed").await["error"]).contains("certificate")
+    );
+    worker.command.env("SSL_CERT_FILE", &pki.ca);
+    worker.respawn();
+    test().await;
+    hook.newest_once(&stack, "state", "delivered").await;
+
+    let port = hook.receiver.address.port();
+    stack.admin.patch(&hook.path, json!({"url": format!("https://localhost:{port}")})).await.ok();
+    hold(&stack, "A test").await;
+    assert!(proxy.accept().await.1.starts_with(format!("CONNECT localhost:{port} ").as_bytes()));
 }
 
 #[tokio::test]

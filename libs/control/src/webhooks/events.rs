@@ -130,15 +130,17 @@ pub(super) async fn enqueue(
     application: Option<ApplicationId>,
     data: &Value,
 ) -> Result<DeliveryId> {
+    let sql =
+        "SELECT name, (SELECT name FROM applications WHERE id = $2) FROM projects WHERE id = $1";
+    let (names, mut data) = (tx.query_one(sql, &[&tx.project, &application]).await?, data.clone());
+    data["project"] = json!(names.get::<_, &str>(0));
+    data["application"] = json!(names.get::<_, Option<&str>>(1));
+    data["application_id"] = json!(application);
     let sql = "WITH delivery AS (
                    INSERT INTO webhook_deliveries (id, webhook_id, event, created_at, data)
-                   VALUES ($1, $2, $3, $4, $6::jsonb || jsonb_build_object(
-                       'project', (SELECT name FROM projects WHERE id = current_project()),
-                       'application', (SELECT name FROM applications WHERE id = $5),
-                       'application_id', $5))
-                   RETURNING *)
-               INSERT INTO webhook_queue SELECT id, project_id, webhook_id, created_at FROM delivery";
+                   VALUES ($1, $2, $3, $4, $5) RETURNING id, project_id, webhook_id, created_at)
+               INSERT INTO webhook_queue SELECT * FROM delivery";
     let id = DeliveryId(Uuid::now_v7());
-    tx.execute(sql, &[&id, &webhook, &event.to_string(), &tx.now, &application, data]).await?;
+    tx.execute(sql, &[&id, &webhook, &event.to_string(), &tx.now, &data]).await?;
     Ok(id)
 }
