@@ -8,3 +8,6 @@ CREATE TABLE sessions (
 CREATE INDEX ON sessions (project_id, expires_at);
 CALL isolate('sessions');
 CREATE POLICY bearer ON sessions FOR SELECT USING (hash = current_setting('remit.bearer', true));
+
+-- The issuer and subject of a person who signs in through an identity provider.
+ALTER TABLE principals ADD identity jsonb, ADD UNIQUE (project_id, identity);

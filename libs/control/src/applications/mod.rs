@@ -5,6 +5,8 @@ mod edit;
 mod revisions;
 mod view;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use remit_policy::{
     governance::{lifecycle::Stage, record::Record},
@@ -21,7 +23,7 @@ pub use self::{
     view::{ApplicationView, Standing, get, list, view},
 };
 pub(crate) use self::{edit::reclassify, revisions::editors};
-use crate::{Actor, Denial, Result, Tx, Write};
+use crate::{Actor, Control, Denial, Result, Tx, Write};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Application {
@@ -49,6 +51,16 @@ pub async fn load(tx: &Tx, application: &str) -> Result<Application> {
 
 pub async fn by_id(tx: &Tx, id: ApplicationId) -> Result<Application> {
     load(tx, &id.to_string()).await
+}
+
+pub async fn names(
+    control: &Control,
+    actor: &Actor,
+    ids: &[ApplicationId],
+) -> Result<BTreeMap<ApplicationId, String>> {
+    let sql = "SELECT id, name FROM applications WHERE id = ANY ($1)";
+    let rows = control.read(actor.project).await?.query(sql, &[&ids]).await?;
+    Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
 }
 
 /// The id of the application that a list is filtered by, if it is.

@@ -1,12 +1,6 @@
 //! Moving a change request: approve, reject, withdraw, override.
 
-use remit_policy::{
-    evaluation::GateStatus,
-    governance::{
-        ChangeRequestId,
-        review::{self, Approval},
-    },
-};
+use remit_policy::governance::ChangeRequestId;
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::ToSchema;
@@ -73,8 +67,7 @@ pub async fn decide(
         if approves {
             approve(&mut tx, &mut request, reason).await?;
         } else {
-            actor.require_as("approver_role_required", Role::APPROVERS)?;
-            still_pending(&request)?;
+            request.may_reject(actor)?;
             let reason = reason.ok_or_else(|| Denial::invalid("reason: say why it is rejected"))?;
             close(&mut tx, &mut request, State::Rejected, Some(reason)).await?;
         }
@@ -95,38 +88,18 @@ async fn concerned(tx: &mut Write, id: ChangeRequestId) -> Result<ChangeRequest>
     Ok(request)
 }
 
-fn still_pending(request: &ChangeRequest) -> Result<(), Denial> {
-    if request.state == State::Pending {
-        return Ok(());
-    }
-    Err(Denial::conflict(
-        "change_request_closed",
-        format!("The change request is already {}.", request.state),
-    ))
-}
-
 async fn approve(
     tx: &mut Write,
     request: &mut ChangeRequest,
     reason: Option<String>,
 ) -> Result<()> {
     let actor = tx.actor.clone();
-    review::independent(&actor, &request.author, &request.editors)?;
-    actor.require_as("approver_role_required", Role::APPROVERS)?;
-    still_pending(request)?;
-    let mut given = approvals(tx, request.id).await?;
-    request.quorum.admits(&actor, &given)?;
+    let given = approvals(tx, request.id).await?;
+    request.may_approve(&actor, &given)?;
+    let step = request.approval_step(&actor, given, tx.now);
+    check_step(tx, request, step).await?;
     let (governance, human) = (actor.has(Role::Governance), actor.human);
-    given.push(Approval {
-        approver: actor.name.clone(),
-        issuers: actor.issuers.clone(),
-        governance,
-        human,
-        reason: reason.clone(),
-        at: tx.now,
-    });
-    let is_final = request.quorum.is_met(&given);
-    check_step(tx, request, if is_final { Step::FinalApproval } else { Step::Approval }).await?;
+    let is_final = step == Step::FinalApproval;
 
     let sql = "INSERT INTO approvals (change_request_id, approver, governance, human, reason, at, issuers)
                VALUES ($1, $2, $3, $4, $5, $6, $7)";
@@ -232,12 +205,7 @@ pub async fn withdraw(
     let mut tx = control.write(actor).await?;
     let result = async {
         let mut request = concerned(&mut tx, id).await?;
-        if request.author != actor.name {
-            actor.require_as("governance_role_required", &[Role::Governance])?;
-        }
-        if !request.awaits_activation() {
-            still_pending(&request)?;
-        }
+        request.may_withdraw(actor)?;
         close(&mut tx, &mut request, State::Withdrawn, body.optional()?).await?;
         view(&tx, request).await
     }
@@ -257,26 +225,8 @@ pub async fn override_gate(
     let result = async {
         let mut request = concerned(&mut tx, id).await?;
         let gate = request.gate(&tx).await?;
-        actor.require_as(
-            "governance_role_required",
-            if gate.only_tightens() { Role::APPROVERS } else { &[Role::Governance] },
-        )?;
-        review::independent(actor, &request.author, &request.editors)?;
+        request.may_override(actor, &gate)?;
         let reason = body.required()?;
-        still_pending(&request)?;
-        if gate.status == GateStatus::Pending {
-            return Err(
-                Denial::conflict("release_gate_pending", "Wait for the gate to finish.").into()
-            );
-        }
-        if gate.status == GateStatus::Passed
-            || request.gate_id.is_none()
-            || request.gate_override.is_some()
-        {
-            return Err(
-                Denial::conflict("conflict", "No gate is blocking this change request.").into()
-            );
-        }
         request.gate_override = Some(tx.stamp(reason.clone()));
         save(&tx, &request).await?;
         let detail = json!({"gate_id": request.gate_id, "status": gate.status});

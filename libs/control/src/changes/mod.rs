@@ -3,6 +3,8 @@
 mod decide;
 mod proposal;
 mod review;
+mod steps;
+mod triage;
 
 use jiff::Timestamp;
 use remit_policy::{
@@ -23,7 +25,9 @@ use uuid::Uuid;
 pub use self::{
     decide::{Decision, Verdict, decide, override_gate, withdraw},
     proposal::{ChangeKind, Proposal, Target},
-    review::{ChangeFilter, ChangeRequestView, ChangeSummary, get, list, view},
+    review::{ChangeFilter, ChangeRequestView, ChangeSummary, get, list, replay, view},
+    steps::{Steps, steps},
+    triage::{Pile, Turn, triage},
 };
 pub(crate) use self::{
     decide::{approve_if_unreviewed, close, mark_published, withdraw_for},

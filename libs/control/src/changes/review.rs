@@ -2,6 +2,8 @@
 
 use jiff::Timestamp;
 use remit_policy::{
+    evaluation::GateStatus,
+    evidence::replay::{DEFAULT_SAMPLE, Report},
     governance::{
         ChangeRequestId,
         attestation::{self, SubjectType},
@@ -18,7 +20,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{ChangeKind, ChangeRequest, Proposal, State, Target, approvals, load, proposal};
 use crate::{
-    Actor, Control, Page, Paging, Result, Tx, applications, attestations, deployments,
+    Actor, Control, Denial, Page, Paging, Result, Role, Tx, applications, attestations,
+    deployments,
+    evidence::replay::against,
     gates::{self, Gate},
     lifecycle, pins, tier_policy,
 };
@@ -46,7 +50,7 @@ pub struct ChangeRequestView {
 
 impl ChangeRequest {
     /// Approved, and not yet activated.
-    pub(super) fn awaits_activation(&self) -> bool {
+    pub fn awaits_activation(&self) -> bool {
         self.state == State::Approved && self.kind == ChangeKind::ApplicationDeployment
     }
 
@@ -174,6 +178,16 @@ pub(crate) async fn check(tx: &crate::Write, request: &ChangeRequest) -> Result<
     check_step(tx, request, Step::Activation).await
 }
 
+/// Such as `2 approvals, 1 from governance`.
+fn in_words(Quorum { approvals, governance_approvals: governance }: Quorum) -> String {
+    let count = format!("{approvals} approval{}", if approvals == 1 { "" } else { "s" });
+    match governance {
+        0 => count,
+        _ if governance >= approvals => format!("{count} from governance"),
+        _ => format!("{count}, {governance} from governance"),
+    }
+}
+
 pub async fn view(tx: &Tx, request: ChangeRequest) -> Result<ChangeRequestView> {
     let (gate, approvals) = (request.gate(tx).await?, approvals(tx, request.id).await?);
     let mut list = Checklist::default();
@@ -184,14 +198,8 @@ pub async fn view(tx: &Tx, request: ChangeRequest) -> Result<ChangeRequestView> 
             "approvals",
             "approval_required",
             request.quorum.is_met(&approvals),
-            format!(
-                "Approvals: {}, of which from governance: {}",
-                all.approvals, all.governance_approvals
-            ),
-            format!(
-                "Get {} more, of which from governance: {}.",
-                left.approvals, left.governance_approvals
-            ),
+            format!("Needs {}", in_words(all)),
+            format!("Still to come: {}.", in_words(left)),
         );
     }
     let status = if request.state == State::Published { State::Approved } else { request.state };
@@ -219,6 +227,22 @@ pub async fn get(
 ) -> Result<ChangeRequestView> {
     let tx = control.read(actor.project).await?;
     view(&tx, load(&tx, id).await?).await
+}
+
+/// Decides a sample of recorded runs again under the candidate. Unlike a suite, it binds nobody.
+pub async fn replay(control: &Control, actor: &Actor, id: ChangeRequestId) -> Result<Report> {
+    actor.require(&[Role::AUTHORS, Role::APPROVERS].concat())?;
+    let tx = control.read(actor.project).await?;
+    let request = load(&tx, id).await?;
+    let no_release = || Denial::invalid("Only a request for a release can be replayed.");
+    let target = request.proposal.target().ok_or_else(no_release)?;
+    let app = proposal::application(&tx, &request).await?;
+    let mut deployment = deployments::by_id(&tx, target.deployment_id).await?;
+    if let Proposal::Recertification { pins: Some(pins), .. } = request.proposal {
+        deployment.pins = pins;
+    }
+    let candidate = deployment.for_sidecars(&tx, &tier_policy::load(&tx).await?, &app).await?;
+    against(&tx, app.id, &deployment.environment, &candidate, DEFAULT_SAMPLE).await
 }
 
 #[derive(Clone, Debug, Default, Deserialize, IntoParams)]
@@ -250,8 +274,22 @@ pub struct ChangeSummary {
     pub quorum: Quorum,
     pub approved_by: Vec<String>,
     pub self_approved: bool,
+    /// Whether it could allow more than before.
+    pub widens: bool,
+    /// Null where it has no gate.
+    pub gate_status: Option<GateStatus>,
     pub created_at: Timestamp,
 }
+
+/// Selects a [`ChangeSummary`] from each request `c`.
+pub(super) const SUMMARY: &str = "SELECT c.id, c.kind, state, c.application_id, c.environment, subject, c.tier,
+        author, reason, required_approvals, required_governance_approvals, c.created_at,
+        (SELECT name FROM applications WHERE id = c.application_id) AS application,
+        (SELECT version FROM deployments WHERE approval_id = c.id) AS version,
+        ARRAY(SELECT approver FROM approvals WHERE change_request_id = c.id ORDER BY at) AS approved_by,
+        required_approvals = 0 AS self_approved, diff -> 'widens' AS widens,
+        (SELECT status FROM gates WHERE id = c.gate_id) AS gate_status
+    FROM change_requests c";
 
 /// Newest first.
 pub async fn list(
@@ -262,19 +300,15 @@ pub async fn list(
 ) -> Result<Page<ChangeSummary>> {
     let tx = control.read(actor.project).await?;
     let application = applications::filter(&tx, filter.application.as_deref()).await?;
-    let sql = "SELECT c.id, c.kind, state, c.application_id, c.environment, subject, c.tier, author, reason,
-                   required_approvals, required_governance_approvals, c.created_at,
-                   (SELECT name FROM applications WHERE id = c.application_id) AS application,
-                   (SELECT version FROM deployments WHERE approval_id = c.id) AS version,
-                   ARRAY(SELECT approver FROM approvals WHERE change_request_id = c.id ORDER BY at) AS approved_by,
-                   required_approvals = 0 AS self_approved
-               FROM change_requests c
-               WHERE c.id < $1 AND ($2::uuid IS NULL OR c.application_id = $2)
-                   AND ($3::text IS NULL OR state = $3) AND ($4::text IS NULL OR c.kind = $4)
-               ORDER BY c.id DESC LIMIT $5";
+    let sql = format!(
+        "{SUMMARY} WHERE c.id < $1 AND ($2::uuid IS NULL OR c.application_id = $2)
+             AND ($3::text IS NULL OR state = $3) AND ($4::text IS NULL OR c.kind = $4)
+         ORDER BY c.id DESC LIMIT $5"
+    );
     let (state, kind) =
         (filter.state.map(|state| state.to_string()), filter.kind.map(|kind| kind.to_string()));
-    let rows =
-        tx.all(sql, &[&paging.before_id()?, &application, &state, &kind, &paging.fetch()?]).await?;
+    let rows = tx
+        .all(&sql, &[&paging.before_id()?, &application, &state, &kind, &paging.fetch()?])
+        .await?;
     Ok(paging.page(rows, |summary: &ChangeSummary| summary.id))
 }

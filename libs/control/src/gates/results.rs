@@ -1,17 +1,17 @@
 //! Reading gates, and each case's replies.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::collections::{BTreeMap, HashSet, btree_map::Entry};
 
 use postgres_types::Json;
 use remit_policy::{
-    evaluation::{Case, Trials},
+    evaluation::{Case, FailureCode, Trials},
     ids::GateId,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Gate, execution::stored_trials, junit, state, versions};
-use crate::{Actor, Control, Denial, Page, Paging, Result, applications};
+use super::{Gate, SuiteSummary, execution::stored_trials, junit, state, versions};
+use crate::{Actor, Control, Denial, Page, Paging, Result, Tx, applications};
 
 /// A case, with what each release replied.
 #[derive(Debug, Serialize, ToSchema)]
@@ -84,14 +84,59 @@ pub async fn cases(
     for row in rows {
         let (suite, position): (String, i32) = (row.get(0), row.get(1));
         let Some(ran) = gate.suites.iter().find(|ran| ran.name == suite) else { continue };
-        let cases = match suites.entry(&ran.name) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => unknown.insert(versions::load(&tx, &ran.digest).await?.cases),
-        };
+        let cases = cases_of(&tx, ran, &mut suites).await?;
         let (case, Json(trials)) = (cases[position as usize].clone(), row.try_get(3)?);
         items.push(CaseResult { suite, position, case, passed: row.get(2), trials });
     }
     Ok(paging.page(items, |last| format!("{}:{}", last.position, last.suite)))
+}
+
+/// The first of the cases that a gate's failures name. Those that the candidate broke come first.
+pub async fn at_fault(
+    control: &Control,
+    actor: &Actor,
+    gate: &Gate,
+    limit: usize,
+) -> Result<Vec<CaseResult>> {
+    let tx = control.read(actor.project).await?;
+    let mut failures = Vec::from_iter(&gate.outcome.failures);
+    failures.sort_by_key(|failure| {
+        !matches!(failure.code, FailureCode::GateRegression | FailureCode::GateScoreRegressed)
+    });
+    let (mut seen, mut suites, mut found) = (HashSet::new(), BTreeMap::new(), Vec::new());
+    // A replay's failures name runs, which are no cases of a suite.
+    let scored = |name| gate.suites.iter().find(|ran| ran.name == name && ran.scored_cases > 0);
+    let named: Vec<_> = (failures.into_iter())
+        .filter_map(|failure| Some((scored(failure.suite.as_deref()?)?, &failure.cases)))
+        .flat_map(|(ran, ids)| ids.iter().map(move |id| (ran, id)))
+        .filter(|&(ran, id)| seen.insert((&ran.name, id)))
+        .take(limit)
+        .collect();
+    for (ran, id) in named {
+        let cases = cases_of(&tx, ran, &mut suites).await?;
+        let Some((position, case)) = (0_i32..).zip(cases).find(|(_, case)| case.id == *id) else {
+            continue;
+        };
+        let sql =
+            "SELECT passed, trials FROM gate_cases WHERE (gate_id, suite, position) = ($1, $2, $3)";
+        if let Some(row) = tx.query_opt(sql, &[&gate.id, &ran.name, &position]).await? {
+            let (suite, case, Json(trials)) = (ran.name.clone(), case.clone(), row.try_get(1)?);
+            found.push(CaseResult { suite, position, case, passed: row.get(0), trials });
+        }
+    }
+    Ok(found)
+}
+
+/// A suite's cases, which are loaded only once into `loaded`.
+async fn cases_of<'a>(
+    tx: &Tx,
+    ran: &SuiteSummary,
+    loaded: &'a mut BTreeMap<String, Vec<Case>>,
+) -> Result<&'a [Case]> {
+    Ok(match loaded.entry(ran.name.clone()) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(unknown) => unknown.insert(versions::load(tx, &ran.digest).await?.cases),
+    })
 }
 
 /// The gate as JUnit XML.

@@ -2,6 +2,7 @@
 
 mod edit;
 mod planned;
+mod usage;
 
 use std::collections::BTreeMap;
 
@@ -17,6 +18,7 @@ use utoipa::ToSchema;
 pub use self::{
     edit::{UpstreamBody, delete, put},
     planned::{PlannedChange, plan},
+    usage::{InUse, Usage, usage},
 };
 pub(crate) use self::{
     edit::{apply, tier_left},

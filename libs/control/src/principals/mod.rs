@@ -1,5 +1,7 @@
 //! People and services, their roles, and their tokens.
 
+pub mod single_sign_on;
+
 use jiff::Timestamp;
 use remit_policy::{
     governance::{PrincipalId, TokenId},
@@ -10,6 +12,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use self::single_sign_on::Identity;
 use crate::{
     Actor, Control, Denial, Event, Page, Paging, ProjectId, Result, Role, Tx, Write, input,
     secret::{self, Hashed, Secret},
@@ -33,6 +36,9 @@ pub struct Principal {
     pub kind: PrincipalKind,
     pub roles: Vec<Role>,
     pub disabled: bool,
+    /// For a person who signs in through the identity provider, which then sets their roles.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Identity>,
     pub created_at: Timestamp,
 }
 
@@ -124,8 +130,11 @@ pub(crate) async fn bearer(control: &Control, token: &Secret) -> Result<(Token, 
 
 /// Who acts with an unrevoked token, unless it has expired or they are disabled.
 pub(crate) async fn holder(tx: &Tx, token: &Token) -> Result<Actor> {
-    let Principal { name, kind, roles, disabled, .. } = load(tx, &token.principal).await?;
-    if disabled || token.expires_at.is_some_and(|end| end <= tx.now) {
+    let Principal { name, kind, roles, disabled, identity, .. } =
+        load(tx, &token.principal).await?;
+    // Others may read with no role, but here it means that the provider no longer admits them.
+    let dropped = identity.is_some() && roles.is_empty();
+    if disabled || dropped || token.expires_at.is_some_and(|end| end <= tx.now) {
         return Err(secret::unauthenticated());
     }
     let human = kind == PrincipalKind::Person;
@@ -159,7 +168,7 @@ pub async fn list(control: &Control, actor: &Actor, paging: &Paging) -> Result<P
 }
 
 /// An administrator manages everyone but the platform's administrators.
-fn may_manage(actor: &Actor, roles: &[Role]) -> Result<(), Denial> {
+pub fn may_manage(actor: &Actor, roles: &[Role]) -> Result<(), Denial> {
     actor.require(&[if roles.contains(&Role::PlatformAdmin) {
         Role::PlatformAdmin
     } else {
@@ -184,6 +193,14 @@ pub async fn create(
 }
 
 pub(crate) async fn add(tx: &mut Write, new: NewPrincipal) -> Result<Principal> {
+    add_as(tx, new, None).await
+}
+
+async fn add_as(
+    tx: &mut Write,
+    new: NewPrincipal,
+    identity: Option<Identity>,
+) -> Result<Principal> {
     let NewPrincipal { name, kind, roles } = new;
     let roles = roles.unwrap_or_default();
     input::label("name", &name)?;
@@ -197,7 +214,8 @@ pub(crate) async fn add(tx: &mut Write, new: NewPrincipal) -> Result<Principal> 
         );
     }
     let id = PrincipalId(Uuid::now_v7());
-    let principal = Principal { id, name, kind, roles, disabled: false, created_at: tx.now };
+    let principal =
+        Principal { id, name, kind, roles, disabled: false, identity, created_at: tx.now };
     tx.insert("principals", &principal).await?;
     tx.audit(Event::new("principal.created", &principal.name).detail(&principal)).await?;
     Ok(principal)
@@ -215,6 +233,12 @@ pub async fn update(
         let before = load(&tx, who).await?;
         let roles = patch.roles.unwrap_or_else(|| before.roles.clone());
         may_manage(actor, &[&roles[..], &before.roles].concat())?;
+        if before.identity.is_some() && roles != before.roles {
+            let message = format!(
+                "The roles of {who} follow their groups. Change those at the identity provider."
+            );
+            return Err(Denial::conflict("roles_from_provider", message).into());
+        }
         let gained = |role: &&Role| !before.roles.contains(role);
         let gains: Vec<_> = roles.iter().filter(gained).collect();
         if actor.could_be(&before.name)
