@@ -13,6 +13,8 @@ mod registry;
 mod server;
 mod webhooks;
 
+use std::sync::Arc;
+
 use axum::{
     Router,
     extract::{DefaultBodyLimit, FromRef, State},
@@ -40,6 +42,7 @@ type Routes = utoipa_axum::router::OpenApiRouter<App>;
 struct App {
     control: Control,
     evidence: evidence::State,
+    oidc: Option<Arc<console::oidc::Provider>>,
     shutdown: CancellationToken,
 }
 

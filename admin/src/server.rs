@@ -23,7 +23,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{App, evidence, link, monitor::Signals};
+use crate::{App, console::oidc, evidence, link, monitor::Signals};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -54,6 +54,8 @@ pub struct Args {
     pub evidence: evidence::Args,
     #[command(flatten)]
     pub monitor: MonitorArgs,
+    #[command(flatten)]
+    pub oidc: oidc::Args,
 }
 
 /// Runs the service until `shutdown` is cancelled.
@@ -71,6 +73,7 @@ pub struct Server {
     tls: Option<TlsAcceptor>,
     evidence: evidence::State,
     monitor: Option<Monitor>,
+    oidc: Option<Arc<oidc::Provider>>,
 }
 
 impl Server {
@@ -80,11 +83,20 @@ impl Server {
         let tls = args.tls_cert.clone().zip(args.tls_key.clone()).map(acceptor).transpose()?;
         let listener =
             listen(args.listen).with_context(|| format!("could not listen on {}", args.listen))?;
+        let oidc = oidc::Provider::new(&args.oidc)?.map(Arc::new);
         let control = Control::connect(&args.database, clock).await?;
         bootstrap(&control, args).await?;
         let evidence = evidence::State::new(&args.evidence)?;
         let monitor = args.monitor.bind()?;
-        Ok(Self { control, address: listener.local_addr()?, listener, tls, monitor, evidence })
+        Ok(Self {
+            control,
+            address: listener.local_addr()?,
+            listener,
+            tls,
+            monitor,
+            evidence,
+            oidc,
+        })
     }
 
     pub fn url(&self) -> String {
@@ -92,8 +104,8 @@ impl Server {
     }
 
     pub async fn serve(self, shutdown: CancellationToken) {
-        let Self { control, mut listener, tls, monitor, evidence, .. } = self;
-        let app = App { control, evidence, shutdown: shutdown.clone() };
+        let Self { control, mut listener, tls, monitor, evidence, oidc, .. } = self;
+        let app = App { control, evidence, oidc, shutdown: shutdown.clone() };
         let (router, tasks) = (crate::router(app.clone()), TaskTracker::new());
         let signals = Signals::new(app.control.clone());
         let router = signals.watch(router);

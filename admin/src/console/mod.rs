@@ -1,11 +1,14 @@
 //! The console: pages for people, over the same operations as the API.
 
+mod administration;
 mod application;
 mod assets;
 mod chart;
 mod fleet;
 mod form;
 mod holds;
+mod inbox;
+pub mod oidc;
 mod reply;
 pub mod show;
 pub mod sign_in;
@@ -41,11 +44,14 @@ pub fn routes(app: &App) -> Routes {
         .merge(fleet::routes())
         .merge(holds::routes())
         .merge(viewer::routes())
+        .merge(inbox::routes())
+        .merge(administration::routes())
         .route("/console/{*rest}", any(no_page))
         .route_layer(from_fn_with_state(app.control.clone(), viewer::admit));
     let public = Routes::new()
         .merge(assets::routes())
         .merge(sign_in::routes())
+        .merge(oidc::routes())
         .route("/", get(async || Redirect::to(HOME)))
         .route("/console/", get(async || Redirect::to(HOME)));
     signed_in.merge(public).route_layer(from_fn(reply::explain)).route_layer(map_response(protect))

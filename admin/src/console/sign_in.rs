@@ -17,7 +17,7 @@ use super::{
     show,
     viewer::SESSION,
 };
-use crate::problem::Problem;
+use crate::{App, problem::Problem};
 
 pub const PATH: &str = "/console/sign-in";
 
@@ -31,10 +31,12 @@ struct SignIn {
     /// The page that was asked for.
     #[serde(default)]
     next: String,
+    #[serde(skip)]
+    single_sign_on: bool,
 }
 
-async fn page(Form(page): Form<SignIn>) -> Page {
-    render(page)
+async fn page(State(app): State<App>, Form(page): Form<SignIn>) -> Page {
+    render(SignIn { single_sign_on: app.oidc.is_some(), ..page })
 }
 
 #[derive(Deserialize)]

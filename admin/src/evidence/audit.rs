@@ -1,9 +1,14 @@
 //! The audit log.
 
-use axum::{body::Body, extract::State, http::header, response::IntoResponse};
+use axum::{
+    body::Body,
+    extract::State,
+    http::header,
+    response::{IntoResponse, Response},
+};
 use futures_util::TryStreamExt;
 use remit_control::{
-    Control, Paging,
+    Actor, Control, Paging,
     evidence::{audit, signing::PublicKeys},
 };
 use remit_policy::evidence::checkpoint::Checkpoint;
@@ -49,7 +54,7 @@ async fn checkpoint(
 /// Read the public keys that checkpoints are signed with.
 #[utoipa::path(get, path = "/v1/audit/public-key", responses((status = 200, body = PublicKeys)))]
 async fn public_key(State(state): State<super::State>, _: Caller) -> Reply<PublicKeys> {
-    Ok(Json(state.keys.public_keys()?))
+    Ok(Json(state.public_keys()?))
 }
 
 /// Stream the whole audit log as JSON Lines, ending in a signed checkpoint.
@@ -59,7 +64,18 @@ async fn export(
     State(state): State<super::State>,
     Caller(actor): Caller,
 ) -> Result<impl IntoResponse, Problem> {
-    let pieces = audit::export(control, &actor, &state.keys).await?;
-    let pieces = pieces.inspect_err(|error| tracing::error!(%error, "an audit export broke off"));
-    Ok(([(header::CONTENT_TYPE, JSON_LINES)], Body::from_stream(pieces)))
+    state.export(control, &actor).await
+}
+
+impl super::State {
+    pub fn public_keys(&self) -> Result<PublicKeys, Problem> {
+        Ok(self.keys.public_keys()?)
+    }
+
+    pub async fn export(&self, control: Control, actor: &Actor) -> Result<Response, Problem> {
+        let pieces = audit::export(control, actor, &self.keys).await?;
+        let pieces =
+            pieces.inspect_err(|error| tracing::error!(%error, "an audit export broke off"));
+        Ok(([(header::CONTENT_TYPE, JSON_LINES)], Body::from_stream(pieces)).into_response())
+    }
 }
