@@ -143,7 +143,8 @@ fn api() -> Result<serde_json::Value> {
 
 /// Admin's advice names routes, where someone at a terminal needs commands.
 fn in_commands(advice: &str) -> String {
-    api().map_or_else(|_| advice.into(), |api| Operations::of(&api).reword(advice))
+    let api = advice.contains(" /v1/").then(api).and_then(Result::ok);
+    api.map_or_else(|| advice.into(), |api| Operations::of(&api).reword(advice))
 }
 
 /// Runs a service, which should wind down when SIGINT or SIGTERM cancels its token.

@@ -10,7 +10,7 @@ use tabwriter::TabWriter;
 
 const MAX_COLUMNS: usize = 8;
 /// In the order in which a table shows them.
-const WELL_KNOWN: &str = "name at sequence application version revision environment upstream resource \
+const WELL_KNOWN: &str = "name at sequence application version revision environment upstream resource tool \
     verdict code action actor outcome protocol url min_tier kind roles target tier state status stage \
     certification run end_state calls passed author reason expires_at revoked_at lifted_at last_seen_at \
     created_by created_at";

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
 pub use fields::properties;
 use fields::{Field, Place};
-use reqwest::{Method, header::CONTENT_TYPE};
+use reqwest::{Method, StatusCode, header::CONTENT_TYPE};
 use serde_json::{Map, Value};
 use shortcuts::SHORTCUTS;
 
@@ -208,17 +208,22 @@ impl Operation {
         if reply.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "application/json") {
             return print_body(reply).await;
         }
-        let reply = reply.json().await.context("unexpected reply")?;
+        let (status, reply) = (reply.status(), reply.json().await.context("unexpected reply")?);
         match matches.get_one::<String>(FIELD) {
-            Some(path) => print_field(&reply, path, connection.output),
-            None => self.print(&reply, connection.output),
+            Some(path) => print_field(&reply, path, connection.output)?,
+            None => self.print(&reply, connection.output)?,
         }
+        if status == StatusCode::ACCEPTED {
+            let id = cell(&reply["approval_id"]);
+            eprintln!("This loosens control, so it waits for review: remit approve {id}");
+        }
+        Ok(())
     }
 
     fn print(&self, reply: &Value, output: Output) -> Result<()> {
         match self.report {
             Some(report) if !output.json => line(report(reply))?,
-            _ => output.print(reply, names::columns(&self.path))?,
+            _ => output.print(reply, &names::columns(&self.path))?,
         }
         if !output.json && !reply["next"].is_null() && reply["items"].is_array() {
             eprintln!("There are more: add --after {}", cell(&reply["next"]));

@@ -4,9 +4,10 @@ use clap::Command;
 use reqwest::Method;
 
 /// The role of `remit dev` for a route that holds these words. The rest go to `admin`.
-const ROLES: [(&str, &str); 11] = [
+const ROLES: [(&str, &str); 12] = [
     ("/decide", "reviewer"),
     ("/gate-override", "governance"),
+    ("/change-requests", "governance"),
     ("/rollback", "governance"),
     ("/lift", "governance"),
     ("/holds", "operator"),
@@ -19,10 +20,16 @@ const ROLES: [(&str, &str); 11] = [
 ];
 
 /// For the lists that the usual columns would misrepresent, by the end of their route.
-const COLUMNS: [(&str, &[&str]); 3] = [
-    ("/audit", &["sequence", "at", "actor", "action", "subject", "outcome", "reason"]),
-    ("/holds", &["target", "environment", "reason", "placed_by", "placed_at", "lifted.at", "id"]),
-    ("/revisions", &["number", "author", "created_at", "edits_manifest", "diff.widens"]),
+const COLUMNS: [(&str, &str); 9] = [
+    ("/attestations", "kind subject_id attester independent valid_until revoked.at id"),
+    ("/audit", "sequence at actor action subject outcome reason"),
+    ("/deliveries", "created_at event state attempts status error id"),
+    ("/holds", "target environment reason placed_by placed_at lifted.at id"),
+    ("/principals", "name kind roles disabled created_at"),
+    ("/releases", "version revision created_by created_at withdrawn.at id"),
+    ("/revisions", "number author created_at edits_manifest diff.widens"),
+    ("/suites", "name kind scored_cases regression every_days"),
+    ("/webhooks", "name origin format events id"),
 ];
 
 /// Plurals that mean little without their parent, so they are its verbs.
@@ -32,8 +39,9 @@ pub fn role(path: &str) -> &'static str {
     ROLES.iter().find(|(words, _)| path.contains(words)).map_or("admin", |(_, role)| role)
 }
 
-pub fn columns(path: &str) -> &'static [&'static str] {
-    COLUMNS.iter().find(|(end, _)| path.ends_with(end)).map_or(&[], |(_, columns)| columns)
+pub fn columns(path: &str) -> Vec<&'static str> {
+    let found = COLUMNS.iter().filter(|(end, _)| path.ends_with(end));
+    found.flat_map(|(_, columns)| columns.split(' ')).collect()
 }
 
 /// A group, which is the route's last collection, and a verb: its last word, or else its method's.

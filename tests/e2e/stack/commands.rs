@@ -46,6 +46,9 @@ async fn an_application_goes_from_registration_to_suspension_by_commands() {
     let key = say(developer, "keys create helper --name agent --field api_key").await.ok();
     assert!(key.starts_with("remit_key_") && key.lines().count() == 1, "{key}");
     assert!(say(developer, "me get --field nmae").await.failed().contains("no `nmae`"));
+    let lowered = say(&remit.governance, "applications update helper --tier low").await;
+    say(&remit.reviewer, lowered.stderr.rsplit(": remit ").next().unwrap().trim()).await.ok();
+    assert_eq!(say(developer, "applications get helper --field tier").await.ok(), "low\n");
     let blocked =
         say(&remit.governance, "applications set-lifecycle helper --to deprecated").await.failed();
     assert!(blocked.contains("\n  - "), "{blocked}");
