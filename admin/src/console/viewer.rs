@@ -65,6 +65,11 @@ impl Viewer {
         show::relative(*time, self.now)
     }
 
+    /// Such as `ends in 3 days`.
+    pub fn deadline(&self, time: &Timestamp) -> Markup {
+        show::deadline(*time, self.now)
+    }
+
     /// Whether the page is at this path, or under it.
     pub fn is_in(&self, path: &str) -> bool {
         self.uri

@@ -79,8 +79,9 @@ const RANKING: &str = "
         FROM deployments WHERE status = 'active'),
     matching AS MATERIALIZED (
         SELECT id, name, stage = 'retired' AS retired,
-            stage <> 'retired' AND id IN (SELECT application_id FROM holds
-                WHERE lifted IS NULL AND application_id IS NOT NULL) AS held,
+            stage <> 'retired' AND (id IN (SELECT application_id FROM holds
+                    WHERE lifted IS NULL AND application_id IS NOT NULL)
+                OR EXISTS (SELECT FROM holds WHERE lifted IS NULL AND target = '\"project\"')) AS held,
             id IN (SELECT application_id FROM certificates WHERE deadline <= $1) AS lapsed,
             id IN (SELECT application_id FROM certificates WHERE deadline < $2 OR marked) AS due,
             id IN (SELECT application_id FROM change_requests

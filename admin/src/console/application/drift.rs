@@ -43,6 +43,12 @@ impl DriftPage {
         show::diff(before, after)
     }
 
+    fn observes(&self, environment: &str) -> bool {
+        self.app
+            .live()
+            .any(|one| one.deployment.environment == environment && one.deployment.observes)
+    }
+
     fn environments(&self) -> Vec<&str> {
         let mut names: Vec<_> = self.found.iter().map(|one| one.environment.as_str()).collect();
         names.dedup();

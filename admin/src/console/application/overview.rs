@@ -10,11 +10,7 @@ use remit_control::{
     deployments::{DeploymentStatus, DeploymentView, InEnvironment},
     lifecycle::{self, Move},
 };
-use remit_policy::governance::{
-    certification::{Certification, DueReason},
-    lifecycle::Stage,
-    record::Liveness,
-};
+use remit_policy::governance::{certification::Certification, lifecycle::Stage, record::Liveness};
 use serde::Deserialize;
 
 use super::{
@@ -46,15 +42,6 @@ impl Overview {
     fn deployments(&self) -> Vec<&DeploymentView> {
         let coming = self.app.with_status(&[DeploymentStatus::Pending, DeploymentStatus::Approved]);
         self.app.live().chain(coming).collect()
-    }
-
-    fn why_due(&self, reason: &DueReason) -> &'static str {
-        match reason {
-            DueReason::RecertifyWindow => "Its deadline is near or past",
-            DueReason::ReleaseToolkitDrifted => "Something pinned has drifted",
-            DueReason::EvaluationRegressed => "Its evaluation regressed",
-            DueReason::ExternalMark => "Someone marked it due",
-        }
     }
 }
 

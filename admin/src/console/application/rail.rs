@@ -88,12 +88,12 @@ impl Rail {
                 distant: step.to > Stage::Active,
             });
         }
-        // A request repeats what the next stage needs, which is shown once.
+        // Of a request, only what is unmet and new: its own page has the rest.
         let shown: Vec<_> =
             gates.iter().flat_map(|gate| &gate.items).map(|it| it.requirement.id.clone()).collect();
         for request in open {
             let mut list = changes::get(control, actor, request.id).await?.checklist.0;
-            list.retain(|one| !shown.contains(&one.id));
+            list.retain(|one| !one.satisfied && !shown.contains(&one.id));
             let title = match (request.version, request.environment) {
                 (Some(version), Some(place)) => format!("To run release {version} in {place}"),
                 _ => format!("{} in review", show::words(request.kind)),
@@ -101,6 +101,7 @@ impl Rail {
             let (items, request) = (items(&list, Some(request.id)), Some(request.id));
             gates.push(Gate { title, items, request, opens: None, distant: false });
         }
+        gates.retain(|gate| !gate.items.is_empty());
         gates.sort_by_key(|gate| gate.distant);
 
         let station = |&at: &Stage| {
@@ -118,7 +119,10 @@ fn fix(unmet: &Requirement, app: &Subject, in_review: Option<ChangeRequestId>) -
     let review = |id| Fix::Link("Open the review", format!("/console/changes/{id}"));
     let (allowed, who, fix) = match (unmet.id.as_str(), in_review) {
         _ if unmet.satisfied => return Fix::None,
-        ("approver" | "approvals" | "gate" | "current", Some(request)) => return review(request),
+        (
+            "approver" | "approvals" | "gate" | "current" | "no_unapproved_widening",
+            Some(request),
+        ) => return review(request),
         ("contract" | "approver" | "no_unapproved_widening", _) => {
             (may.deploy, "a developer", Fix::Link("Deploy the draft", app.at("deploy")))
         }

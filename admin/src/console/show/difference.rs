@@ -1,7 +1,8 @@
 //! Before and after, side by side.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
+use regex::Regex;
 use remit_policy::governance::diff::Diff;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -9,8 +10,15 @@ use similar::{ChangeTag, TextDiff};
 
 use super::{Markup, badge, text};
 
-/// Past this a diff is coarser, but still right.
-const PATIENCE: Duration = Duration::from_millis(20);
+/// Past this a diff is coarser, but still right. A busy machine must not reach it on a short text.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Punctuation stands apart, so that a new comma does not mark the word before it.
+fn words(text: &str) -> Vec<&str> {
+    static WORD: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\w+|\s+|.").expect("the pattern is valid"));
+    WORD.find_iter(text).map(|word| word.as_str()).collect()
+}
 
 /// Two texts or JSON values, with the words that differ marked. Null stands for nothing.
 pub fn diff(before: impl Serialize, after: impl Serialize) -> Markup {
@@ -19,10 +27,11 @@ pub fn diff(before: impl Serialize, after: impl Serialize) -> Markup {
         Value::String(text) => text,
         other => format!("{other:#}"),
     });
-    let words = TextDiff::configure().timeout(PATIENCE).diff_words(&before, &after);
+    let compared =
+        TextDiff::configure().timeout(PATIENCE).diff_slices(&words(&before), &words(&after));
     let side = |label: &str, element: &str, own: ChangeTag| {
         let mut runs: Vec<(bool, String)> = Vec::new();
-        for word in words.iter_all_changes() {
+        for word in compared.iter_all_changes() {
             let changed = word.tag() == own;
             match runs.last_mut() {
                 _ if !changed && word.tag() != ChangeTag::Equal => {}
@@ -37,9 +46,12 @@ pub fn diff(before: impl Serialize, after: impl Serialize) -> Markup {
         let html: String = runs.iter().map(marked).collect();
         format!("<div><span>{label}</span><pre>\n{html}</pre></div>")
     };
-    let (before, after) =
-        (side("Before", "del", ChangeTag::Delete), side("After", "ins", ChangeTag::Insert));
-    Markup(format!(r#"<div class="diff">{before}{after}</div>"#))
+    let sides = match (before.is_empty(), after.is_empty()) {
+        (true, false) => side("Added", "ins", ChangeTag::Insert),
+        (false, true) => side("Removed", "del", ChangeTag::Delete),
+        _ => side("Before", "del", ChangeTag::Delete) + &side("After", "ins", ChangeTag::Insert),
+    };
+    Markup(format!(r#"<div class="diff">{sides}</div>"#))
 }
 
 /// Each field that a change touches, widenings first.

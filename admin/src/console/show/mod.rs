@@ -7,13 +7,14 @@ use std::fmt;
 
 use askama::filters::{Html, HtmlSafe, escape};
 use jiff::Timestamp;
+use remit_policy::governance::certification::DueReason;
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::PartialSchema;
 
 pub use self::{
     difference::{changes, diff},
-    visible::text,
+    visible::{message, text},
 };
 pub use super::assets::url as asset;
 
@@ -81,6 +82,16 @@ pub fn badge(value: impl Serialize) -> Markup {
     Markup(format!(r#"<span class="badge {tone}">{}</span>"#, escaped(&words(&word))))
 }
 
+/// What made a certification due, apart from its deadline.
+pub fn why_due(reasons: &[DueReason]) -> Option<&'static str> {
+    reasons.iter().find_map(|reason| match reason {
+        DueReason::RecertifyWindow => None,
+        DueReason::ReleaseToolkitDrifted => Some("drifted"),
+        DueReason::EvaluationRegressed => Some("regressed"),
+        DueReason::ExternalMark => Some("marked by hand"),
+    })
+}
+
 /// `1234567` as `1,234,567`.
 pub fn number(count: impl fmt::Display) -> String {
     let digits = count.to_string();
@@ -133,6 +144,10 @@ fn exact(time: Timestamp) -> impl fmt::Display {
     time.strftime("%-d %b %Y, %R UTC")
 }
 
+pub(super) fn deadline(time: Timestamp, now: Timestamp) -> Markup {
+    Markup(format!("{} {}", if time <= now { "ended" } else { "ends" }, relative(time, now)))
+}
+
 pub(super) fn relative(time: Timestamp, now: Timestamp) -> Markup {
     let minutes = (time.as_second() - now.as_second()).abs() / 60;
     let span = match minutes {
@@ -170,8 +185,8 @@ mod tests {
 
     #[test]
     fn a_diff_marks_only_the_words_that_changed() {
-        let shown = diff("Reads one invoice", "Reads <every> invoice").to_string();
+        let shown = diff("Reads one invoice", "Reads <every> invoice.").to_string();
         assert!(shown.contains("Reads <del>one</del> invoice"), "{shown}");
-        assert!(shown.contains("Reads <ins>&#60;every&#62;</ins> invoice"), "{shown}");
+        assert!(shown.contains("Reads <ins>&#60;every&#62;</ins> invoice<ins>.</ins>"), "{shown}");
     }
 }

@@ -25,3 +25,16 @@ pub fn text(value: impl Serialize) -> Markup {
     write!(html, "{}", escaped(&text[done..])).ok();
     Markup(html)
 }
+
+/// One of Remit's own messages, with what it puts between backticks set as code.
+pub fn message(message: impl Serialize) -> Markup {
+    let message = plain(message);
+    if !message.matches('`').count().is_multiple_of(2) {
+        return text(message);
+    }
+    let parts = message.split('`').enumerate().map(|(at, part)| match at % 2 {
+        0 => text(part).0,
+        _ => format!("<code>{}</code>", text(part)),
+    });
+    Markup(parts.collect())
+}
