@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use remit_control::sessions;
-use remit_tests::{Api, Browser, Remit, Reply, Visitor, text};
+use remit_tests::{Api, Browser, Remit, Reply, Visitor, text, until};
 use reqwest::Method;
 use serde_json::json;
 
@@ -102,4 +102,37 @@ async fn signing_in_sets_a_guarded_cookie_and_leads_only_to_the_console() {
         assert!(cookie.contains(attribute), "{attribute}");
     }
     assert!(!cookie.contains(token));
+}
+
+#[tokio::test]
+async fn a_session_cannot_approve_what_the_issuer_of_its_token_wrote() {
+    let remit = Remit::start().await;
+    let fields = json!({"name": "billing", "intended_use": "Pays", "liveness": "on_demand"});
+    remit.admin.post("/v1/applications", fields).await.ok();
+    let submitted =
+        remit.admin.post("/v1/applications/billing/deployments", json!({"version": "1"}));
+    let decide = format!("/console/changes/{}/decide", text(&submitted.await["approval_id"]));
+    let issued = remit.admin.post("/v1/principals/reviewer/tokens", json!({})).await.ok();
+    let approval = [("decision", "approve")];
+
+    let borrowed = Visitor::sign_in(&Api::new(&remit.url, &text(&issued["token"]))).await;
+    assert!(borrowed.post(&decide, &approval).await.text().contains("self_approval_refused"));
+    Visitor::sign_in(&remit.reviewer).await.post(&decide, &approval).await.ok();
+}
+
+#[tokio::test]
+async fn remit_dev_prints_a_link_that_signs_in_as_each_role() {
+    let dir = tempfile::TempDir::new().unwrap();
+    let dev = crate::stack::dev::Dev::start(dir.path()).await;
+    until("the links are printed", async || dev.process.log().contains("remit init")).await;
+    let (printed, mut browser) =
+        (dev.process.log(), Browser::start(&dev.caller("admin").url).await);
+    assert!(!printed.contains("remit_token"));
+    for role in dev.session["tokens"].as_object().unwrap().keys() {
+        let mut lines = printed.lines().filter_map(|line| line.trim().split_once(' '));
+        let (_, link) = lines.find(|(name, rest)| name == role && rest.contains('#')).unwrap();
+        browser.open(link.trim()).await;
+        browser.sees("No applications yet").await;
+        assert_eq!(browser.read(".account span").await, *role);
+    }
 }
