@@ -21,7 +21,7 @@ use axum::{
     http::StatusCode,
     routing::get,
 };
-use remit_control::Control;
+use remit_control::{Control, census};
 use tokio_util::sync::CancellationToken;
 use utoipa::{
     OpenApi,
@@ -135,6 +135,9 @@ fn router(app: App) -> Router {
 }
 
 async fn ready(State(control): State<Control>) -> Result<&'static str, Problem> {
-    control.client().await?.batch_execute("").await.map_err(remit_control::Error::from)?;
+    let reached = census::reach(&control).await;
+    reached
+        .inspect_err(|error| tracing::warn!(%error, "not ready"))
+        .or(Err(Problem::no_database()))?;
     Ok("ready\n")
 }

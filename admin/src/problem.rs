@@ -51,6 +51,11 @@ impl Problem {
             facts: Map::new(),
         }
     }
+
+    pub(crate) fn no_database() -> Self {
+        let detail = "The database did not answer. Try again.";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "database_unavailable", detail)
+    }
 }
 
 impl From<Denial> for Problem {
@@ -76,11 +81,7 @@ impl From<Error> for Problem {
         };
         tracing::error!(%error, "a request failed");
         if unavailable {
-            Self::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "database_unavailable",
-                "The database did not answer. Try again.",
-            )
+            Self::no_database()
         } else {
             Self::new(
                 StatusCode::INTERNAL_SERVER_ERROR,

@@ -98,7 +98,7 @@ async fn insert(tx: &mut Write, new: NewHold) -> Result<Hold> {
         Some(application) => Some(applications::concerned(tx, &application).await?),
         None => None,
     };
-    tx.actor.require(&[Role::Operator, Role::Governance, Role::Admin])?;
+    tx.actor.require(Role::SUSPENDERS)?;
     let reason =
         input::note("reason", Some(reason))?.ok_or_else(|| Denial::invalid("reason: say why"))?;
     // A hold on something misspelt would report success and stop nothing.
@@ -182,7 +182,7 @@ pub async fn lift(control: &Control, actor: &Actor, id: HoldId, body: Reason) ->
             Denial::not_found("hold_not_found", format!("No hold has the id {id}."))
         })?;
         tx.concerns = hold.application_id;
-        actor.require(&[Role::Operator, Role::Governance, Role::Admin])?;
+        actor.require(Role::SUSPENDERS)?;
         if hold.placed_by != actor.name {
             actor.require_as("governance_role_required", &[Role::Governance])?;
         }

@@ -108,7 +108,7 @@ async fn edit(
         return Err(Denial::invalid("name: cannot change").into());
     }
     if draft != app.draft {
-        tx.actor.require(&[Role::Developer, Role::Admin, Role::Governance])?;
+        tx.actor.require(Role::MAINTAINERS)?;
     }
     for environment in
         app.record.environments.iter().filter(|one| !record.environments.contains(one))

@@ -209,7 +209,7 @@ async fn rollback_target(
     version: &str,
     body: &InEnvironment,
 ) -> Result<(Deployment, Deployment)> {
-    actor.require(&[Role::Developer, Role::Admin, Role::Governance])?;
+    actor.require(Role::MAINTAINERS)?;
     body.reason()?;
     let release = releases::load(tx, app, version).await?;
     release.unwithdrawn()?;

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use postgres_types::Json;
 use remit_policy::{
-    evaluation::{Failure, FailureCode, Suite, SuiteKind, Targets, Trial, Trials, verdict},
-    evidence::replay::{self as replayed, Report},
+    evaluation::{FailureCode, Suite, SuiteKind, Targets, Trial, Trials, verdict},
     ids::GateId,
     manifest::Model,
     upstream::{Protocol, Upstream},
@@ -69,7 +68,7 @@ impl Execution<'_> {
                 let report =
                     replay::against(&tx, *application, environment, candidate, size).await?;
                 tightening += usize::from(report.only_tightens());
-                plan.known.failures.extend(replay_failure(&report).map(|one| one.in_suite(&name)));
+                plan.known.failures.extend(report.failure().map(|one| one.in_suite(&name)));
                 plan.known.replays.insert(name, report);
                 continue;
             }
@@ -226,19 +225,4 @@ pub(super) async fn stored_trials(
         trials[row.get::<_, i32>(0) as usize] = row.try_get::<_, Json<_>>(1)?.0;
     }
     Ok(trials)
-}
-
-fn replay_failure(report: &Report) -> Option<Failure> {
-    let with = |verdicts: &[replayed::Verdict]| -> Vec<&str> {
-        let cases = report.cases.iter().filter(|case| verdicts.contains(&case.verdict));
-        cases.map(|case| case.run.as_str()).collect()
-    };
-    let changed = with(&[replayed::Verdict::OutcomeChanged, replayed::Verdict::PolicyChanged]);
-    let (code, runs) = match (changed, with(&[replayed::Verdict::Failed])) {
-        _ if report.status == replayed::Status::Passed => return None,
-        (changed, _) if !changed.is_empty() => (FailureCode::GateRegression, changed),
-        (_, unknown) if !unknown.is_empty() => (FailureCode::GateRunErrored, unknown),
-        _ => (FailureCode::GateSuiteNotRunnable, Vec::new()),
-    };
-    Some(code.because(report.reason.clone().unwrap_or_default()).in_cases(&runs))
 }

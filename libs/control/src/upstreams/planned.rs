@@ -75,7 +75,7 @@ async fn prepare(
     name: &str,
     planned: &PlannedChange,
 ) -> Result<(Upstream, Option<Catalog>)> {
-    actor.require(&[Role::Admin, Role::Developer, Role::Governance])?;
+    actor.require(Role::MAINTAINERS)?;
     let tx = control.read(actor.project).await?;
     let (record, known) = (load(&tx, name).await?, environments(&tx).await?);
     drop(tx);

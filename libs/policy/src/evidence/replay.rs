@@ -10,6 +10,7 @@ use super::explain::{explain, labels};
 use crate::{
     call::{Call, Resource},
     decide::Context,
+    evaluation::{Failure, FailureCode},
     refusal::Code,
     snapshot::{Agent, Holds, KnownUpstream, Scopes},
 };
@@ -109,6 +110,22 @@ pub struct Report {
 }
 
 impl Report {
+    /// What it makes a gate fail with.
+    pub fn failure(&self) -> Option<Failure> {
+        let reason = self.reason.as_ref()?;
+        let with = |verdicts: &[Verdict]| -> Vec<&str> {
+            let cases = self.cases.iter().filter(|case| verdicts.contains(&case.verdict));
+            cases.map(|case| case.run.as_str()).collect()
+        };
+        let changed = with(&[Verdict::OutcomeChanged, Verdict::PolicyChanged]);
+        let (code, runs) = match (changed, with(&[Verdict::Failed])) {
+            (changed, _) if !changed.is_empty() => (FailureCode::GateRegression, changed),
+            (_, unknown) if !unknown.is_empty() => (FailureCode::GateRunErrored, unknown),
+            _ => (FailureCode::GateSuiteNotRunnable, Vec::new()),
+        };
+        Some(code.because(reason).in_cases(&runs))
+    }
+
     /// Whether it failed only because some calls would now wait for a person.
     pub fn only_tightens(&self) -> bool {
         self.uncovered_tools == 0

@@ -113,7 +113,7 @@ impl Record {
         self.business_owner.iter().chain(&self.technical_owner).chain(&self.owners)
     }
 
-    pub fn is_owned_by(&self, actor: &Actor) -> bool {
+    fn is_owned_by(&self, actor: &Actor) -> bool {
         self.all_owners().any(|owner| *owner == actor.name)
     }
 
@@ -137,7 +137,7 @@ impl Record {
 
     /// Those who may edit it, and administrators, may run its day: keys, stages and withdrawals.
     pub fn may_operate(&self, actor: &Actor) -> Result<(), Denial> {
-        actor.require(&[Role::Developer, Role::Admin, Role::Governance])?;
+        actor.require(Role::MAINTAINERS)?;
         if actor.has(Role::Admin) { Ok(()) } else { self.may_edit(actor) }
     }
 

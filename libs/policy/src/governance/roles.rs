@@ -28,6 +28,10 @@ pub enum Role {
 impl Role {
     /// Those who register applications and deploy them.
     pub const AUTHORS: &[Self] = &[Self::Developer, Self::Admin];
+    /// Those who may also work on one that exists: edit its draft, roll it back, have it recertified.
+    pub const MAINTAINERS: &[Self] = &[Self::Developer, Self::Admin, Self::Governance];
+    /// Those who place holds.
+    pub const SUSPENDERS: &[Self] = &[Self::Operator, Self::Governance, Self::Admin];
     pub const APPROVERS: &[Self] = &[Self::Reviewer, Self::Governance];
 }
 
