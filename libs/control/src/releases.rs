@@ -49,6 +49,18 @@ pub struct ReleaseView {
 }
 
 impl Release {
+    /// Who wrote it, and so cannot judge it. What an earlier, `reviewed` release held is left out.
+    pub(crate) async fn editors(&self, tx: &Tx, reviewed: Option<&Self>) -> Result<Vec<String>> {
+        let after = reviewed.map(|was| was.revision).filter(|&was| was < self.revision);
+        let mut editors =
+            applications::editors(tx, self.application_id, after.unwrap_or(0), self.revision)
+                .await?;
+        if !editors.contains(&self.created_by) {
+            editors.push(self.created_by.clone());
+        }
+        Ok(editors)
+    }
+
     pub(crate) fn unwithdrawn(&self) -> Result<(), Denial> {
         let Some(Stamp { by, .. }) = &self.withdrawn else { return Ok(()) };
         Err(Denial::conflict(

@@ -265,9 +265,12 @@ async fn what_went_live_at_a_lower_tier_is_new_to_the_next_review() {
     let app = Subject::new(&remit, "billing", json!({"tier": "low"})).await;
     remit.governance.patch(&app.path, json!({"models": ["*"]})).await.ok();
     app.deploy("1").await;
+    // Governance wrote nothing that is new in this one, but its grant lives on in it.
+    app.edit(json!({"overlap": "1h"})).await.ok();
+    app.deploy("2").await;
     assert_eq!(app.edit(json!({"tier": "medium"})).await["approved_tier"], "low");
     for (route, body) in [
-        ("deployments", json!({"version": "2", "environment": "prod"})),
+        ("deployments", json!({"version": "3", "environment": "prod"})),
         ("recertifications", json!({})),
     ] {
         let request = app.post(route, body).await.ok();

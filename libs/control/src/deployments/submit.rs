@@ -163,13 +163,7 @@ async fn open(
     };
     refuse_repeat(tx, &release, &environment, tier, &pins).await?;
 
-    // The active release's editors may judge what came after it.
-    let reviewed =
-        was.as_ref().map(|was| was.revision).filter(|&was| was < release.revision).unwrap_or(0);
-    let mut editors = applications::editors(tx, app.id, reviewed, release.revision).await?;
-    if !editors.contains(&release.created_by) {
-        editors.push(release.created_by.clone());
-    }
+    let editors = release.editors(tx, was.as_ref()).await?;
     let mut diff = widening::manifests(&was.map(|was| was.manifest).unwrap_or_default(), &manifest);
     diff.compare(
         "tier",

@@ -7,7 +7,7 @@ use remit_policy::{
         gaps::{Gap, Running, gaps},
         runs::label,
     },
-    governance::{attestation::Attestation, denial::Stamp, review::Approval},
+    governance::{ChangeRequestId, attestation::Attestation, denial::Stamp, review::Approval},
 };
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -16,7 +16,7 @@ use super::{audit, signing::KeyFile};
 use crate::{
     Actor, Control, Result, Tx,
     applications::{self, ApplicationView},
-    attestations, changes,
+    attestations, certification, changes,
     deployments::{self, DeploymentView},
     gates::{self, Gate},
     ledger::{self, resources, summary},
@@ -51,6 +51,8 @@ pub struct Deployed {
     pub view: DeploymentView,
     pub release: Release,
     pub reason: String,
+    /// The change request that gave `approvals` and `gate`: its last recertification, if it had one.
+    pub review_id: ChangeRequestId,
     pub approvals: Vec<Approval>,
     pub gate: Gate,
     pub gate_override: Option<Stamp>,
@@ -135,16 +137,17 @@ pub async fn report(
 }
 
 async fn deployed(tx: &Tx, view: DeploymentView, calls: i64) -> Result<Deployed> {
-    let request = changes::load(tx, view.deployment.approval_id).await?;
+    let request = certification::latest_review(tx, &view.deployment).await?;
     Ok(Deployed {
         release: releases::by_id(tx, view.deployment.release_id).await?,
+        review_id: request.id,
         approvals: changes::approvals(tx, request.id).await?,
         gate: match request.gate_id {
             Some(id) => gates::state(tx, id).await?,
             None => Gate::not_run(),
         },
         gate_override: request.gate_override,
-        reason: request.reason,
+        reason: changes::load(tx, view.deployment.approval_id).await?.reason,
         view,
         calls,
     })

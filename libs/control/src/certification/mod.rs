@@ -1,28 +1,27 @@
-//! Keeping each active deployment's certificate true: deadlines, marks and renewal.
+//! Keeping each active deployment's certificate true: its deadline, and the marks that make it due.
+
+mod renewal;
 
 use std::collections::BTreeSet;
 
 use remit_policy::{
     governance::{
         certification::{Certificate, Certification, DueReason, WINDOW},
-        diff::Diff,
-        drift, widening,
+        drift,
     },
     ids::{ApplicationId, DeploymentId},
-    pins::Pins,
-    tier::Tier,
 };
 use serde_json::json;
 
+pub use self::renewal::request_recertification;
+pub(crate) use self::renewal::{latest_review, recertify};
 use crate::{
-    Actor, Control, Denial, Error, Event, ProjectId, Result, Role, Write,
+    Actor, Control, Denial, Event, ProjectId, Result, Role, Write,
     applications::{self, Application, ApplicationView},
     catalogs,
-    changes::{self, ChangeRequestView, Draft, Proposal, Target},
     deployments::{self, Deployment, DeploymentStatus, InEnvironment},
     input::Reason,
-    pins::{self, Reach},
-    releases, tier_policy, upstreams,
+    pins, tier_policy, upstreams,
     webhooks::events::{EventType, announce},
 };
 
@@ -249,110 +248,4 @@ pub async fn mark_due(
     }
     .await;
     tx.conclude(Event::new("agent.certification.due", application), result).await
-}
-
-/// Opens a review of the active release as it stands, with its pins resolved again.
-pub async fn request_recertification(
-    control: &Control,
-    actor: &Actor,
-    application: &str,
-    body: InEnvironment,
-) -> Result<ChangeRequestView> {
-    let roles = &[Role::Developer, Role::Admin, Role::Governance];
-    let tx = control.read(actor.project).await?;
-    let mut upstreams = Vec::new();
-    if let (Ok(()), Ok(live)) =
-        (actor.require(roles), body.active(&tx, &applications::load(&tx, application).await?).await)
-    {
-        let manifest = releases::by_id(&tx, live.release_id).await?.manifest;
-        upstreams = Reach::load(&tx, &manifest, &live.environment, Tier::Critical).await?.within;
-    }
-    drop(tx);
-    pins::try_list(control, actor.project, &upstreams).await;
-
-    let mut tx = control.write(actor).await?;
-    let result = async {
-        let app = applications::concerned(&mut tx, application).await?;
-        actor.require(roles)?;
-        let (reason, live) = (body.reason()?, body.active(&tx, &app).await?);
-        let tier = tier_policy::load(&tx).await?.tier_in(&live.environment, app.record.tier);
-        let (mut candidate, mut diff) =
-            (Deployment { overlap: None, certificate: None, ..live.clone() }, Diff::default());
-        let pins = repin(&tx, &live, tier).await?;
-        let mut editors = Vec::new();
-        if let Some(pins) = &pins {
-            (candidate.tier, candidate.pins) = (tier, pins.clone());
-        }
-        // At a higher tier than it had, all of the release is new, and its writers cannot judge it.
-        let mut reviewed = live.pins.clone();
-        if live.tier < candidate.tier {
-            let manifest = releases::by_id(&tx, live.release_id).await?.manifest;
-            diff = widening::manifests(&Default::default(), &manifest);
-            diff.compare("tier", live.tier, tier, true);
-            editors = changes::load(&tx, live.approval_id).await?.editors;
-            reviewed.clear();
-        }
-        diff.extend(pins::changes(&tx, &reviewed, &candidate.pins).await?);
-        let proposal = Proposal::Recertification { target: Target::of(&live), pins };
-        let draft =
-            Draft::new(proposal, changes::release_subject(app.id, &live.environment), tier, diff);
-        let draft = Draft {
-            application: Some(app.id),
-            environment: Some(live.environment),
-            editors,
-            reason,
-            ..draft
-        };
-        let mut request = changes::open(&mut tx, draft).await?;
-        changes::start_gate(&mut tx, &mut request, &app, &candidate, None).await?;
-        changes::view(&tx, request).await
-    }
-    .await;
-    tx.conclude(Event::new("agent.change.submitted", application), result).await
-}
-
-/// The old pins stay if the review is at a lower tier than they had, or a server cannot be listed.
-async fn repin(tx: &Write, live: &Deployment, tier: Tier) -> Result<Option<Pins>> {
-    if tier < live.tier {
-        return Ok(None);
-    }
-    let manifest = releases::by_id(tx, live.release_id).await?.manifest;
-    match Reach::load(tx, &manifest, &live.environment, tier)
-        .await?
-        .pin(tx, &manifest, &Pins::new())
-        .await
-    {
-        Err(Error::Denied(_)) => Ok(None),
-        pins => pins.map(Some),
-    }
-}
-
-/// What a recertification's final approval does.
-pub(crate) async fn recertify(
-    tx: &mut Write,
-    id: DeploymentId,
-    tier: Tier,
-    pins: Option<Pins>,
-) -> Result<()> {
-    let mut deployment = deployments::by_id(tx, id).await?;
-    if let Some(mut pins) = pins {
-        // Planned changes stay accepted, unless their review may have been at a lower tier.
-        for (name, pin) in pins.iter_mut().filter(|_| deployment.tier == tier) {
-            deployment
-                .pins
-                .get(name)
-                .into_iter()
-                .for_each(|previous| drift::inherit(pin, previous));
-        }
-        (deployment.tier, deployment.pins) = (tier, pins);
-    }
-    let mut certificate =
-        Certificate::new(tx.now, &tier_policy::load(tx).await?, tier, deployment.observes);
-    if !pins::drift(tx, &deployment.environment, &deployment.pins).await?.is_empty() {
-        certificate.marks.insert(DueReason::ReleaseToolkitDrifted);
-    }
-    deployment.certificate = Some(certificate);
-    tx.update("deployments", &deployment).await?;
-    let app = applications::by_id(tx, deployment.application_id).await?;
-    reconcile(tx, &app).await
 }
