@@ -125,3 +125,34 @@ async fn a_changed_tool_makes_it_due_and_a_recertification_shows_and_pins_the_ch
     read().await.ok();
     assert_eq!(app.read().await["certification"], "certified");
 }
+
+#[tokio::test]
+async fn a_raised_tier_shows_until_a_review_at_it_takes_the_place_of_the_first() {
+    let remit = Remit::start().await;
+    remit.admin.put("/v1/tier-policy", json!({"environment_caps": {"dev": "low"}})).await.ok();
+    let app = Subject::new(&remit, "billing", json!({"tier": "low"})).await;
+    app.deploy("1").await;
+    let capped = json!({"version": "1", "environment": "dev", "auto_activate": true});
+    app.post("deployments", capped).await.ok();
+    let assurance = async || remit.auditor.get(&app.at("assurance")).await.ok();
+    let places = |report: &Value, code: &str| {
+        let gaps = report["gaps"].as_array().unwrap().iter().filter(|gap| gap["code"] == code);
+        Vec::from_iter(gaps.map(|gap| text(&gap["environment"])))
+    };
+
+    let raised = app.edit(json!({"tier": "high"})).await.ok();
+    assert_eq!(raised["certification"], "certified");
+    assert_eq!(each(&raised["warnings"], "code"), ["approved_at_lower_tier"]);
+    assert_eq!(places(&assurance().await, "approved_at_lower_tier"), ["prod"]);
+
+    let request = app.post("recertifications", json!({"environment": "prod"})).await.ok();
+    app.pass(&request).await;
+    assert_eq!(app.read().await["warnings"], json!([]));
+    let report = assurance().await;
+    assert!(places(&report, "approved_at_lower_tier").is_empty());
+    assert_eq!(places(&report, "self_approved"), ["dev"]);
+    let prod = &report["deployments"][1];
+    assert_eq!(prod["review_id"], request["id"]);
+    assert_eq!(each(&prod["approvals"], "approver"), ["governance"]);
+    assert_eq!(prod["gate_override"]["by"], "governance");
+}

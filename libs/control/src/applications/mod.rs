@@ -4,6 +4,7 @@ mod body;
 mod edit;
 mod revisions;
 mod view;
+mod warnings;
 
 use std::collections::BTreeMap;
 

@@ -14,11 +14,13 @@ use remit_policy::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Application, ApplicationBody, load};
+use super::{
+    Application, ApplicationBody, load,
+    warnings::{Warning, warnings},
+};
 use crate::{
     Actor, Control, Page, Paging, Result, Tx, attestations,
     deployments::{self, CertificateView, DeploymentView},
-    gates,
     holds::{self, Hold},
 };
 
@@ -57,7 +59,7 @@ pub struct Standing {
     pub certified_at: Option<Timestamp>,
     pub recertify_by: Option<Timestamp>,
     pub due_reasons: Vec<DueReason>,
-    pub warnings: Vec<gates::Warning>,
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Deserialize)]
@@ -80,7 +82,7 @@ impl Standing {
             live.entry(one.application_id).or_default().push(one);
         }
         let holds = holds::over(tx, &ids).await?;
-        let mut warnings = gates::warnings(tx, &ids).await?;
+        let mut warnings = warnings(tx, &ids).await?;
         let standing = |&(id, stage): &(ApplicationId, Stage)| {
             let live = live.get(&id).map_or(&[][..], Vec::as_slice);
             let stops =

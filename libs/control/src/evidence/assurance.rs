@@ -7,7 +7,11 @@ use remit_policy::{
         gaps::{Gap, Running, gaps},
         runs::label,
     },
-    governance::{ChangeRequestId, attestation::Attestation, denial::Stamp, review::Approval},
+    governance::{
+        ChangeRequestId, attestation::Attestation, denial::Stamp, review::Approval,
+        tier_policy::TierPolicy,
+    },
+    tier::Tier,
 };
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -21,6 +25,7 @@ use crate::{
     gates::{self, Gate},
     ledger::{self, resources, summary},
     releases::{self, Release},
+    tier_policy,
 };
 
 const PERIOD: SignedDuration = SignedDuration::from_hours(29 * 24);
@@ -101,12 +106,9 @@ pub async fn report(
         deployments.push(deployed(&tx, view, traffic.counts.calls).await?);
     }
     let attestations = attestations::of_application(&tx, app.id).await?;
-    let gaps = gaps(
-        &app.record,
-        &attestations,
-        &Vec::from_iter(deployments.iter().map(Deployed::running)),
-        tx.now,
-    );
+    let policy = tier_policy::load(&tx).await?;
+    let running = deployments.iter().map(|one| one.running(&policy, app.record.tier));
+    let gaps = gaps(&app.record, &attestations, &Vec::from_iter(running), tx.now);
     let evidence = attestations
         .into_iter()
         .map(|attestation| Evidence { status: attestation.status(tx.now), attestation });
@@ -154,9 +156,12 @@ async fn deployed(tx: &Tx, view: DeploymentView, calls: i64) -> Result<Deployed>
 }
 
 impl Deployed {
-    fn running(&self) -> Running<'_> {
+    fn running(&self, policy: &TierPolicy, tier: Tier) -> Running<'_> {
+        let environment = &self.view.deployment.environment;
         Running {
-            environment: &self.view.deployment.environment,
+            environment,
+            approved_tier: self.view.deployment.tier,
+            tier: policy.tier_in(environment, tier),
             manifest: &self.release.manifest,
             approvals: self.approvals.len(),
             gate: self.gate.status,

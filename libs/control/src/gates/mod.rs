@@ -9,9 +9,7 @@ pub mod results;
 pub mod schedule;
 pub mod suites;
 mod versions;
-mod warnings;
 
 pub use gate::{Gate, Outcome, Progress, Subject, Usage, cancel, start, state, suites_changed};
 pub use identities::{Identities, KEY_LIFETIME};
 pub use versions::{SuiteChange, SuiteSummary, apply_suite_change};
-pub use warnings::{Warning, warnings};

@@ -8,6 +8,7 @@ use crate::{
     evaluation::GateStatus,
     governance::{attestation::Attestation, certification::Certification, record::Record},
     manifest::{Manifest, Mode},
+    tier::Tier,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
@@ -22,6 +23,9 @@ pub struct Gap {
 pub struct Running<'a> {
     pub environment: &'a str,
     pub manifest: &'a Manifest,
+    /// The tier that it was approved at, and the one that it would be reviewed at now.
+    pub approved_tier: Tier,
+    pub tier: Tier,
     pub approvals: usize,
     pub gate: GateStatus,
     pub certification: Certification,
@@ -86,6 +90,11 @@ impl Running<'_> {
         let calls_models = !models.is_empty();
         [
             (self.approvals == 0, "self_approved", "Nobody but its author approved the release."),
+            (
+                self.approved_tier < self.tier,
+                "approved_at_lower_tier",
+                "The release has not had the review that its present tier demands.",
+            ),
             (self.gate == GateStatus::NotRun, "gate_not_run", "No suite tested the release."),
             (
                 !matches!(self.gate, GateStatus::NotRun | GateStatus::Passed),
