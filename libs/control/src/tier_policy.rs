@@ -83,17 +83,10 @@ pub async fn update(
     control: &Control,
     actor: &Actor,
     scope: Option<Scope>,
-    mut settings: Settings,
+    settings: Settings,
 ) -> Result<Reviewed<PolicyView>> {
     let widest = if actor.has(Role::PlatformAdmin) { Scope::Platform } else { Scope::Project };
     let scope = scope.unwrap_or(widest);
-    // A read that is sent back with one tier's action edited still holds the action of all four.
-    let read = get(control, actor, Some(scope)).await?.settings;
-    if settings.get("lapse_action") == read.get("lapse_action")
-        && settings.keys().any(|name| name.ends_with("_lapse_action"))
-    {
-        settings.remove("lapse_action");
-    }
     let mut tx = control.write(actor).await?;
     let result = match scope {
         Scope::Platform => update_platform(&mut tx, &settings).await,
@@ -128,7 +121,9 @@ async fn update_platform(tx: &mut Write, settings: &Settings) -> Result<Option<C
 async fn update_project(tx: &mut Write, settings: &Settings) -> Result<Option<ChangeRequestId>> {
     tx.actor.require(&[Role::Admin, Role::Governance])?;
     let mut layers = Layers::load(tx).await?;
-    let below = layers.platform.diff(&layers.platform.with(settings)?);
+    let before = layers.in_force()?;
+    let settings = before.per_tier(settings);
+    let below = layers.platform.diff(&layers.platform.with(&settings)?);
     if below.widens {
         let message = format!(
             "A project can only tighten the platform's policy, and this loosens {}.",
@@ -136,8 +131,7 @@ async fn update_project(tx: &mut Write, settings: &Settings) -> Result<Option<Ch
         );
         return Err(Denial::forbidden("forbidden", message).into());
     }
-    let before = layers.in_force()?;
-    layers.project.extend(tier_policy::per_tier(settings));
+    layers.project.extend(settings);
     let diff = before.diff(&layers.in_force()?);
     if !diff.widens {
         return apply(tx, &layers.project).await.map(|()| None);

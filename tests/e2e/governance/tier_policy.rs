@@ -78,3 +78,18 @@ async fn a_project_tightens_at_once_and_loosens_again_only_by_review() {
         (&json!(180), &json!(1))
     );
 }
+
+#[tokio::test]
+async fn a_tier_keeps_the_lapse_action_that_is_given_for_it() {
+    let remit = Remit::start().await;
+    let actions = |policy: &Value| {
+        ["low", "medium", "high", "critical"]
+            .map(|tier| text(&policy[format!("{tier}_lapse_action")]))
+    };
+    let but_one = json!({"lapse_action": "warn", "critical_lapse_action": "suspend"});
+    let saved = remit.admin.put(PATH, but_one).await.ok();
+    assert_eq!(actions(&saved), ["warn", "warn", "warn", "suspend"]);
+
+    let sent_back = merged(saved, json!({"lapse_action": "suspend"}));
+    assert_eq!(actions(&remit.governance.put(PATH, sent_back).await.ok()), ["suspend"; 4]);
+}

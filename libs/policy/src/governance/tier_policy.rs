@@ -139,7 +139,7 @@ impl TierPolicy {
     /// This policy with some settings changed. Approvals below their floor are raised to it.
     pub fn with(&self, settings: &Settings) -> Result<Self, Denial> {
         let mut policy = self.clone();
-        for (name, value) in &per_tier(settings) {
+        for (name, value) in &self.per_tier(settings) {
             policy.set(name, value).map_err(|cause| Denial::invalid(format!("{name}: {cause}")))?;
         }
         for (rule, floor) in policy.rules.iter_mut().zip(Self::default().rules) {
@@ -149,6 +149,23 @@ impl TierPolicy {
         }
         policy.environment_caps.retain(|_, cap| *cap < Tier::Critical);
         Ok(policy)
+    }
+
+    /// Spells `lapse_action` as one setting for each tier that has none of its own. A read that is
+    /// sent back holds all four, so there only those that were edited count as their own.
+    pub fn per_tier(&self, settings: &Settings) -> Settings {
+        let mut settings = settings.clone();
+        let Some(action) = settings.remove("lapse_action") else { return settings };
+        let names =
+            Vec::from_iter(Tier::VARIANTS.iter().map(|tier| format!("{tier}_lapse_action")));
+        let (sent_back, now) =
+            (names.iter().all(|name| settings.contains_key(name)), self.settings());
+        for name in names {
+            if settings.get(&name).is_none_or(|own| sent_back && *own == now[&name]) {
+                settings.insert(name, action.clone());
+            }
+        }
+        settings
     }
 
     fn set(&mut self, name: &str, value: &Value) -> Result<(), String> {
@@ -197,17 +214,6 @@ impl TierPolicy {
             })
             .collect()
     }
-}
-
-/// Spells `lapse_action`, which stands for every tier's, as one setting for each.
-pub fn per_tier(settings: &Settings) -> Settings {
-    let mut settings = settings.clone();
-    if let Some(action) = settings.remove("lapse_action") {
-        for tier in Tier::VARIANTS {
-            settings.insert(format!("{tier}_lapse_action"), action.clone());
-        }
-    }
-    settings
 }
 
 /// The tier at which a loosening is reviewed: the highest that it touches.
