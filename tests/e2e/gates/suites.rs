@@ -16,6 +16,9 @@ async fn tightening_is_free_and_loosening_is_reviewed() {
 
     let looser = echoes(1, at_least(60));
     remit.auditor.put(&path, looser.clone()).await.refused(403, "forbidden");
+    remit.auditor.delete(&path).await.refused(403, "forbidden");
+    let attempts = lab.read("/v1/audit?actor=auditor&outcome=deny").await;
+    assert_eq!(attempts["items"].as_array().unwrap().len(), 2);
     remit.developer.put(&path, looser.clone()).await.refused(403, "governance_role_required");
     remit.developer.delete(&path).await.refused(403, "governance_role_required");
     let proposed = remit.governance.put(&path, looser).await;
@@ -28,6 +31,8 @@ async fn tightening_is_free_and_loosening_is_reviewed() {
     // What reviewers saw is no longer the suite.
     let removal = remit.governance.delete(&path).await.ok();
     lab.save("basics", echoes(3, at_least(60))).await;
+    let review = lab.read(&format!("/v1/change-requests/{}", text(&removal["id"]))).await;
+    assert_eq!(review["stale"], true);
     lab.approve(&text(&removal["id"])).await.refused(409, "change_request_stale");
 }
 

@@ -142,6 +142,9 @@ pub(super) async fn basis(tx: &Tx, request: &ChangeRequest) -> Result<Basis> {
                 "the classification",
                 json!(Loosening::from(&application(tx, request).await?.record)),
             ));
+            if let Proposal::Suite(change) = &request.proposal {
+                facts.push(("the suite", json!(change.present(tx).await?)));
+            }
         }
         Proposal::Upstream { upstream, .. } => {
             facts.push(("the upstream", json!(upstreams::find(tx, &upstream.name).await?)));

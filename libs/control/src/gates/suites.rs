@@ -91,16 +91,11 @@ pub async fn put(
     name: &str,
     SuiteInput { suite, reason }: SuiteInput,
 ) -> Result<Change<SavedSuite>> {
-    actor.require(EDITORS)?;
-    input::label("name", name)?;
-    // It compiles every pattern and schema, which can take seconds.
-    let checked = tokio::task::spawn_blocking(|| suite.validate().map(|()| suite)).await;
-    let suite =
-        checked.map_err(|error| Error::Internal(error.to_string()))?.map_err(Denial::invalid)?;
-    let version = Version::of(&suite)?;
+    let prepared = prepare(actor, name, suite).await;
     let mut tx = control.write(actor).await?;
     let result = async {
-        let app = applications::load(&tx, app).await?;
+        let app = applications::concerned(&mut tx, app).await?;
+        let (suite, version) = prepared?;
         if let Some(request) = change(&mut tx, &app, name, Some((&suite, version)), reason).await? {
             return Ok(Change::Proposed(request.into()));
         }
@@ -110,6 +105,17 @@ pub async fn put(
     tx.conclude(Event::new("agent.gate_suite.updated", name), result).await
 }
 
+/// Compiles every pattern and schema, which can take seconds, before the project's lock is taken.
+async fn prepare(actor: &Actor, name: &str, suite: Suite) -> Result<(Suite, Version)> {
+    actor.require(EDITORS)?;
+    input::label("name", name)?;
+    let checked = tokio::task::spawn_blocking(|| {
+        suite.validate().map_err(Denial::invalid)?;
+        Version::of(&suite).map(|version| (suite, version))
+    });
+    checked.await.map_err(|error| Error::Internal(error.to_string()))?
+}
+
 pub async fn remove(
     control: &Control,
     actor: &Actor,
@@ -117,11 +123,11 @@ pub async fn remove(
     name: &str,
     reason: Reason,
 ) -> Result<Change<SuiteRecord>> {
-    actor.require(EDITORS)?;
     let reason = reason.optional()?;
     let mut tx = control.write(actor).await?;
     let result = async {
-        let app = applications::load(&tx, app).await?;
+        let app = applications::concerned(&mut tx, app).await?;
+        actor.require(EDITORS)?;
         let removed = record(&tx, &app, name).await?;
         let request = change(&mut tx, &app, name, None, reason).await?;
         Ok(request.map_or(Change::Applied(removed), |request| Change::Proposed(request.into())))
@@ -138,7 +144,6 @@ async fn change(
     new: Option<(&Suite, Version)>,
     reason: Option<String>,
 ) -> Result<Option<ChangeRequestView>> {
-    tx.concerns = Some(app.id);
     app.may_edit(&tx.actor)?;
     app.unretired()?;
     let suites = versions::current(tx, app.id).await?;

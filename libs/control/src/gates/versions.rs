@@ -82,13 +82,16 @@ pub(super) async fn current(tx: &Tx, application: ApplicationId) -> Result<Vec<S
     rows.iter().map(|row| Ok(row.try_get::<_, Json<_>>(0)?.0)).collect()
 }
 
-pub async fn apply_suite_change(tx: &mut Write, change: &SuiteChange) -> Result<()> {
-    let SuiteChange { application, name, from, to, author, .. } = change;
-    let now = current(tx, *application).await?.into_iter().find(|suite| suite.name == *name);
-    if now.map(|suite| suite.digest) != *from {
-        let message = format!("The suite {name} has changed since. Propose the change again.");
-        return Err(Denial::conflict("change_request_stale", message).into());
+impl SuiteChange {
+    /// The digest that its suite has now.
+    pub(crate) async fn present(&self, tx: &Tx) -> Result<Option<String>> {
+        let suites = current(tx, self.application).await?;
+        Ok(suites.into_iter().find(|suite| suite.name == self.name).map(|suite| suite.digest))
     }
+}
+
+pub async fn apply_suite_change(tx: &mut Write, change: &SuiteChange) -> Result<()> {
+    let SuiteChange { application, name, to, author, .. } = change;
     if let Some(digest) = to {
         let sql = "INSERT INTO suites (id, application_id, name, digest, saved_by, saved_at)
                    VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (application_id, name)
