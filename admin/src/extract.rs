@@ -1,9 +1,12 @@
 //! Extractors that refuse with a problem. Use these in place of axum's own.
 
+use std::sync::LazyLock;
+
 use axum::{
     body::Bytes,
-    extract::{FromRef, FromRequest, FromRequestParts, Request},
+    extract::{FromRef, FromRequest, FromRequestParts, MatchedPath, Request},
     http::{StatusCode, Uri, header, request::Parts},
+    middleware::Next,
     response::{IntoResponse, Response},
 };
 use remit_control::{
@@ -12,6 +15,7 @@ use remit_control::{
     sidecar_tokens::{self, SidecarToken},
 };
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 
 use crate::problem::Problem;
 
@@ -134,6 +138,28 @@ impl<S: Sync, T: DeserializeOwned + 'static> FromRequestParts<S> for Query<T> {
             .map(|query| Self(query.0))
             .map_err(|rejection| Denial::invalid(rejection.body_text()).into())
     }
+}
+
+/// A route with no [`Query`] of its own would ignore a filter, or act in spite of `dry_run`.
+pub(crate) async fn refuse_unread_query(
+    route: MatchedPath,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    static API: LazyLock<Value> = LazyLock::new(|| json!(crate::openapi()));
+    let pairs = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    let pages = |name: &str| Paging::NAMES.contains(&name);
+    if let Some(name) = pairs.map(|(name, _)| name).find(|name| !pages(name)) {
+        let operation = &API["paths"][route.as_str()][request.method().as_str().to_lowercase()];
+        let mut known = operation["parameters"].as_array().into_iter().flatten();
+        let is_own = |one: &Value| one["in"] == "query" && !one["name"].as_str().is_some_and(pages);
+        if operation.is_object() && !known.any(is_own) {
+            return Err(
+                Denial::invalid(format!("{name}: not a query parameter of this route")).into()
+            );
+        }
+    }
+    Ok(next.run(request).await)
 }
 
 fn refuse_nul(uri: &Uri) -> Result<(), Denial> {

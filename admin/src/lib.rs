@@ -19,6 +19,7 @@ use axum::{
     Router,
     extract::{DefaultBodyLimit, FromRef, State},
     http::StatusCode,
+    middleware,
     routing::get,
 };
 use remit_control::{Control, census};
@@ -125,6 +126,7 @@ fn router(app: App) -> Router {
         )
     };
     Router::from(routes())
+        .route_layer(middleware::from_fn(extract::refuse_unread_query))
         .route("/v1/openapi.json", get(async || axum::Json(openapi())))
         .route("/-/ready", get(ready))
         .fallback(async move || no_route())

@@ -186,6 +186,13 @@ async fn each_route_admits_exactly_its_roles_and_nobody_from_outside() {
             );
         }
     }
+    for (method, path, route, _, body) in &operations {
+        let reply = send(&remit.admin, method, &format!("{path}?dryrun=true"), body).await;
+        assert!(
+            reply.status == 400 && reply.text().contains("dryrun"),
+            "{method} {route}: {reply:?}"
+        );
+    }
     assert_eq!(changes_made(&remit).await, before);
 
     for (method, path, route, roles, body) in &operations {
