@@ -51,6 +51,10 @@ async fn an_upstream_is_added_edited_and_removed_without_losing_its_other_settin
     fill(&mut browser, &fields).await;
     browser.click("Save").await;
     let before = stored().await;
+    let again = [("environment", "staging"), ("new", "true"), ("protocol", "mcp")];
+    let replaced =
+        Visitor::sign_in(&owner).await.post(&format!("{AT}/upstreams/openai"), &again).await;
+    assert_eq!(replaced.status, 409);
     assert_eq!(
         before["environments"]["staging"]["credential"],
         json!({"secret": "OPENAI", "header": "x-key"})

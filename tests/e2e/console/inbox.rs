@@ -125,10 +125,10 @@ async fn a_reviewer_reads_a_failed_gate_and_governance_overrides_it() {
     browser.sees("Refused before, and would now pass").await;
     browser.sees("Of 3 runs sampled from 3, 1 would go differently.").await;
     assert!(browser.read("#replay tbody").await.contains("ticket-4413"));
+    browser.inspect("change-replayed").await;
 
     browser.sign_in(&remit.governance).await;
     browser.open(&page).await;
-    browser.click("Replay").await;
     browser.inspect("change-failed-gate").await;
     browser.click("Every failed case").await;
     browser.sees("refund-1031").await;

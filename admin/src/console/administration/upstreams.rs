@@ -77,6 +77,12 @@ impl Detail {
     }
 }
 
+/// With cents, and any finer digits that it has.
+fn dollars(price: &f64) -> String {
+    let cents = format!("{price:.2}");
+    if cents.parse() == Ok(*price) { format!("${cents}") } else { format!("${price}") }
+}
+
 fn description(tool: &Definition) -> Value {
     tool.json
         .parse::<Value>()
@@ -121,6 +127,9 @@ async fn add(
 struct Edit {
     /// None for the shared settings.
     environment: Option<String>,
+    /// Whether the environment is thought to have no settings yet.
+    #[serde(default)]
+    new: bool,
     reason: Option<String>,
     #[serde(default)]
     accept_drift: bool,
@@ -135,12 +144,16 @@ async fn save(
     State(control): State<Control>,
     viewer: Viewer,
     Path(name): Path<String>,
-    WithFields(Edit { environment, reason, accept_drift }, fields): WithFields<Edit>,
+    WithFields(Edit { environment, new, reason, accept_drift }, fields): WithFields<Edit>,
 ) -> Action {
-    let environments = match environment {
-        Some(_) => Default::default(),
-        None => unchanged(&control, &viewer, &name).await?.environments,
-    };
+    let mut environments = unchanged(&control, &viewer, &name).await?.environments;
+    if let Some(environment) = &environment {
+        if new && environments.contains_key(environment) {
+            let message = format!("{environment} has its own settings already. Edit those.");
+            return Err(Denial::conflict("conflict", message).into());
+        }
+        environments.clear();
+    }
     let settings = fields.settings()?;
     let body = UpstreamBody { environment, environments, accept_drift, reason, settings };
     let edited = upstreams::put(&control, &viewer.actor, &name, body).await?;

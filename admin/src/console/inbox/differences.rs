@@ -69,6 +69,7 @@ impl Part {
 impl Difference {
     fn of(Change { field, before, after, widening }: Change) -> Self {
         let is_grant = GRANTS.contains(&field.as_str());
+        let is_editable = EDITABLE.contains(&field.as_str());
         let (label, mut name) = label(&field);
         let is_record = |value: &Value| value.is_object() || value.is_null();
         let mut parts = Vec::new();
@@ -76,11 +77,17 @@ impl Difference {
             let fields = Diff::of_fields(&before, &after).changes;
             parts.extend(fields.iter().map(|one| Part::new(&one.field, &one.before, &one.after)));
             parts.sort_by_key(|part| part.key != "description");
+            // The heading names a tool, a function or a rule already.
+            if (before.is_null() || after.is_null())
+                && (is_editable || field.starts_with("pins.tool."))
+            {
+                parts.retain(|part| part.key != "name");
+            }
         }
         if parts.is_empty() {
             parts.push(Part::new("", &before, &after));
         }
-        if EDITABLE.contains(&field.as_str()) {
+        if is_editable {
             name = show::plain(identity(if after.is_null() { &before } else { &after }));
         }
         let event = match (&before, &after) {

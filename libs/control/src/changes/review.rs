@@ -198,8 +198,8 @@ pub async fn view(tx: &Tx, request: ChangeRequest) -> Result<ChangeRequestView> 
             "approvals",
             "approval_required",
             request.quorum.is_met(&approvals),
-            format!("Needs {}", in_words(all)),
-            format!("Still to come: {}.", in_words(left)),
+            in_words(all),
+            format!("It still needs {}.", in_words(left)),
         );
     }
     let status = if request.state == State::Published { State::Approved } else { request.state };
