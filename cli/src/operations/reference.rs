@@ -48,13 +48,13 @@ fn deploy_files_and_the_manual_name_only_variables_that_exist() {
     let flags =
         root.get_subcommands().chain(commands).chain([&root]).flat_map(Command::get_arguments);
     let known: HashSet<_> = flags.filter_map(|flag| flag.get_env()?.to_str()).collect();
-    let (variable, named_by_user) = (
+    let (variable, not_a_flag) = (
         Regex::new(r"\bREMIT_[A-Z_]*[A-Z]\b").unwrap(),
-        Regex::new("^REMIT_(SECRET|STDIO|URL)_").unwrap(),
+        Regex::new("^REMIT_(SECRET_|STDIO_|URL_|SCREENSHOTS$)").unwrap(),
     );
     for (path, text) in written_for_users() {
         for name in variable.find_iter(&text).map(|found| found.as_str()) {
-            assert!(known.contains(name) || named_by_user.is_match(name), "{name} in {path:?}");
+            assert!(known.contains(name) || not_a_flag.is_match(name), "{name} in {path:?}");
         }
     }
 }
