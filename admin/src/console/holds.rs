@@ -32,7 +32,7 @@ pub fn routes() -> Routes {
 
 impl Viewer {
     pub fn may_stop(&self) -> bool {
-        self.may(&[Role::Operator, Role::Governance, Role::Admin])
+        self.may(Role::SUSPENDERS)
     }
 
     fn may_lift(&self, hold: &Hold) -> bool {

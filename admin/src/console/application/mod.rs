@@ -117,7 +117,7 @@ impl FromRequestParts<App> for Subject {
             edit: in_use && record.may_edit(&viewer.actor).is_ok(),
             deploy: in_use && viewer.may(Role::AUTHORS),
             operate: in_use && operates,
-            maintain: in_use && viewer.may(&[Role::Developer, Role::Admin, Role::Governance]),
+            maintain: in_use && viewer.may(Role::MAINTAINERS),
             mark_due: viewer.may(&[Role::Operator, Role::Governance]),
             issue_keys: in_use && operates && viewer.may(Role::AUTHORS),
             revoke_keys: operates || viewer.has(Role::Operator),
