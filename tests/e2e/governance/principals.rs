@@ -1,5 +1,6 @@
 use std::os::unix::fs::PermissionsExt;
 
+use remit_control::Role;
 use remit_tests::{Database, Server, free_address, remit};
 
 use super::*;
@@ -60,7 +61,7 @@ async fn an_administrator_cannot_promote_itself_or_lock_everyone_out() {
         .patch("/v1/principals/admin", json!({"disabled": true}))
         .await
         .refused(409, "last_administrator");
-    let local = remit.person("local", &[remit_control::Role::Admin]).await;
+    let local = remit.person("local", &[Role::Admin]).await;
     for roles in [json!(["admin", "governance"]), json!(["admin", "platform_admin"])] {
         local
             .patch("/v1/principals/local", json!({"roles": roles}))
@@ -74,4 +75,33 @@ async fn an_administrator_cannot_promote_itself_or_lock_everyone_out() {
         .await
         .refused(403, "forbidden");
     local.post("/v1/principals/admin/tokens", json!({})).await.refused(403, "forbidden");
+}
+
+#[tokio::test]
+async fn someone_with_a_token_and_a_single_sign_on_has_one_pair_of_eyes() {
+    let remit = Remit::start().await;
+    remit.admin.put("/v1/tier-policy?scope=project", json!({"medium_approvals": 2})).await.ok();
+    let person = async |name| remit.person(name, &[Role::Developer, Role::Reviewer]).await;
+    let ada = [person("ada@example.com").await, person("ada@example.com (5f0c19ab)").await];
+    // Neither is known to be the other.
+    let alexes = [person("Alex (0000aaaa)").await, person("Alex (1111bbbb)").await];
+    let submit = async |author: &Api, name: String| {
+        let body = json!({"name": name, "tier": "medium", "environments": ["prod"],
+            "intended_use": "Answers questions", "liveness": "on_demand"});
+        author.post("/v1/applications", body).await.ok();
+        let body = json!({"version": "1", "environment": "prod", "reason": "New"});
+        let made = author.post(&format!("/v1/applications/{name}/deployments"), body).await.ok();
+        format!("/v1/approvals/{}/decide", text(&made["approval_id"]))
+    };
+    let approve = || json!({"decision": "approve"});
+
+    for (at, (one, other)) in [(&ada[0], &ada[1]), (&ada[1], &ada[0])].into_iter().enumerate() {
+        let own = submit(one, format!("own-{at}")).await;
+        other.post(&own, approve()).await.refused(403, "self_approval_refused");
+
+        let theirs = submit(&alexes[0], format!("theirs-{at}")).await;
+        one.post(&theirs, approve()).await.ok();
+        other.post(&theirs, approve()).await.refused(409, "already_approved");
+        alexes[1].post(&theirs, approve()).await.ok();
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
-use remit_policy::digest::Digest;
+use remit_policy::{digest::Digest, governance::review::FINGERPRINT_DIGITS};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
@@ -134,7 +134,7 @@ async fn register(tx: &mut Write, person: &Person, roles: &[Role]) -> Result<Pri
     let is_theirs = person.name_is_verified && name == person.name && name.contains('@');
     if !is_theirs || principals::find(tx, &name).await?.is_some() {
         let fingerprint = Digest::of_json(&person.identity)?.to_string();
-        name = format!("{name} ({})", &fingerprint[..8]);
+        name = format!("{name} ({})", &fingerprint[..FINGERPRINT_DIGITS]);
     }
     let new = NewPrincipal::person(name.trim(), roles.into());
     principals::add_as(tx, new, Some(person.identity.clone())).await

@@ -10,6 +10,9 @@ use super::{
 };
 use crate::{evaluation::GateStatus, tier::Tier};
 
+/// How much of an identity's digest marks a name that single sign-on cannot give plain.
+pub const FINGERPRINT_DIGITS: usize = 8;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Quorum {
     #[serde(rename = "required_approvals")]
@@ -57,14 +60,16 @@ impl Quorum {
 
     /// Whether an approval by this actor would count.
     pub fn admits(self, actor: &Actor, given: &[Approval]) -> Result<(), Denial> {
-        if given.iter().any(|approval| approval.approver == actor.name) {
+        if given.iter().any(|approval| same_person(&approval.approver, &actor.name)) {
             return Err(Denial::conflict(
                 "already_approved",
                 "You have approved this. It needs someone else.",
             ));
         }
-        let same_hands =
-            |one: &&Approval| actor.could_be(&one.approver) || one.issuers.contains(&actor.name);
+        let same_hands = |one: &&Approval| {
+            passed_through(&actor.issuers, &one.approver)
+                || passed_through(&one.issuers, &actor.name)
+        };
         if let Some(Approval { approver, .. }) = given.iter().find(same_hands) {
             let message = format!(
                 "{approver} has approved this, and one of you issued the other's token. It needs someone else."
@@ -81,12 +86,32 @@ impl Quorum {
     }
 }
 
+/// Whether two names are one person's. Single sign-on adds ` (fingerprint)` to a name that is taken,
+/// most often by the principal that they had before.
+fn same_person(one: &str, other: &str) -> bool {
+    let marks = |marked: &str, name: &str| {
+        let mark =
+            marked.strip_prefix(name).and_then(|rest| rest.strip_prefix(" (")?.strip_suffix(')'));
+        mark.is_some_and(|mark| {
+            mark.len() == FINGERPRINT_DIGITS && mark.bytes().all(|c| c.is_ascii_hexdigit())
+        })
+    };
+    one == other || marks(one, other) || marks(other, one)
+}
+
+fn passed_through(issuers: &[String], person: &str) -> bool {
+    issuers.iter().any(|issuer| same_person(issuer, person))
+}
+
 /// Four eyes: refuses the author, the editors, and any token that one of them issued.
 pub fn independent(actor: &Actor, author: &str, editors: &[String]) -> Result<(), Denial> {
     let mut writers = editors.iter().map(String::as_str).chain([author]);
-    let message = match writers.find(|writer| actor.could_be(writer)) {
+    let is_actor = |writer: &str| same_person(&actor.name, writer);
+    let message = match writers
+        .find(|writer| is_actor(writer) || passed_through(&actor.issuers, writer))
+    {
         None => return Ok(()),
-        Some(writer) if writer == actor.name => {
+        Some(writer) if is_actor(writer) => {
             "You wrote part of this change, so someone else must judge it.".into()
         }
         Some(writer) => format!(
