@@ -224,6 +224,10 @@ async fn a_sidecar_that_was_away_is_heard_though_the_database_has_overtaken_it()
         remit.application("revoked", any_model()).await,
         remit.application("other", any_model()).await,
     );
+    // No worker runs, so nothing is sent.
+    let hook =
+        json!({"name": "pager", "url": "http://127.0.0.1:9", "events": ["database.restored"]});
+    remit.admin.post("/v1/webhooks", hook).await.ok();
     Backup::Dump.take(remit).await;
     let hold = remit.suspend(&scene.app).await;
     late.kill();
@@ -256,6 +260,14 @@ async fn a_sidecar_that_was_away_is_heard_though_the_database_has_overtaken_it()
     converged(remit, 2).await;
     late.agent(&scene.app.key).chat("m").await.ok();
     late.agent(&revoked.key).chat("m").await.refused(401, "invalid_key");
+
+    let [announced] = &items(remit, "/v1/webhooks/pager/deliveries").await[..] else {
+        panic!("two witnesses of one restore make one event")
+    };
+    assert_eq!(
+        announced["data"]["epoch"],
+        items(remit, "/v1/sidecars").await[0]["version"]["epoch"]
+    );
 }
 
 #[tokio::test]

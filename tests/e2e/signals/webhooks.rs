@@ -140,6 +140,13 @@ async fn a_review_a_gate_a_held_call_drift_and_a_stop_are_each_announced_once() 
         json!(["release_toolkit_drifted"])
     );
 
+    let mut crm = json!({"protocol": "http", "url": hook.receiver.url, "min_tier": "high"});
+    stack.admin.put("/v1/upstreams/crm", crm.clone()).await.ok();
+    crm["min_tier"] = json!("low");
+    stack.governance.put("/v1/upstreams/crm", crm).await.ok();
+    let summary = "The upstream change that governance asked for waits for approval: crm.";
+    assert_eq!(hook.next(seen, "approval.waiting").await["summary"], summary);
+
     let id = text(&stack.suspend(&scene.app).await["hold_id"]);
     assert_eq!(hook.next(seen, "hold.placed").await["summary"], "operator suspended billing.");
     stack.operator.post(&format!("/v1/holds/{id}/lift"), json!({})).await.ok();

@@ -1,6 +1,7 @@
 //! An event as a body: JSON for a program, or a message for Slack.
 
 use remit_control::webhooks::{Format, events::EventType, queue::Letter};
+use remit_policy::evaluation::FailureCode;
 use serde_json::{Value, json};
 use url::Url;
 
@@ -25,7 +26,7 @@ fn summary(event: EventType, data: &Value) -> String {
     let field = |name: &str| data[name].as_str().unwrap_or_default();
     let place = data["environment"].as_str().map(|name| format!(" in {name}")).unwrap_or_default();
     let target = &data["target"];
-    let subject = [&data["application"], &target["upstream"], &target["tool"]];
+    let subject = [&data["application"], &data["upstream"], &target["upstream"], &target["tool"]];
     let subject = subject.into_iter().find_map(Value::as_str);
     let release = format!("{} {}", subject.unwrap_or("the project"), field("version"));
     let (release, actor) = (release.trim_end().to_owned() + &place, field("actor"));
@@ -36,6 +37,9 @@ fn summary(event: EventType, data: &Value) -> String {
         EventType::ApprovalWaiting => {
             let kind = field("kind").trim_start_matches("application_").replace('_', " ");
             format!("The {kind} that {actor} asked for waits for approval: {release}.")
+        }
+        EventType::GateSettled if data["failures"] == json!([FailureCode::GateRunCancelled]) => {
+            format!("The gate of {release} was cancelled.")
         }
         EventType::GateSettled => format!("The gate of {release} has {}.", field("status")),
         EventType::ReleaseDrifted => {
@@ -48,6 +52,9 @@ fn summary(event: EventType, data: &Value) -> String {
         }
         EventType::HoldPlaced => format!("{actor} suspended {release}."),
         EventType::HoldLifted => format!("{actor} lifted a hold on {release}."),
+        EventType::DatabaseRestored => {
+            "The database was restored from a backup, so later changes are lost.".into()
+        }
         EventType::Test => format!("{actor} tested the webhook {}.", field("webhook")),
     }
 }
@@ -60,6 +67,7 @@ fn page(event: EventType, data: &Value) -> Option<String> {
         (EventType::ApprovalWaiting, _) => format!("changes/{}", id?),
         (EventType::HoldPlaced | EventType::HoldLifted, _) => format!("holds/{}", id?),
         (EventType::ReleaseDrifted, _) => format!("applications/{}/drift", application?),
+        (EventType::DatabaseRestored, _) => "administration/audit".into(),
         _ => format!("applications/{}", application?),
     })
 }
@@ -97,6 +105,19 @@ mod tests {
     #[test]
     fn the_longest_text_fits_a_section_of_slack() {
         assert!(escaped(&"&".repeat(4000)).chars().count() <= 3000);
+    }
+
+    #[test]
+    fn a_gate_that_was_cancelled_is_not_said_to_have_failed() {
+        for (failure, end) in
+            [("gate_run_cancelled", "was cancelled"), ("gate_regression", "has failed")]
+        {
+            let data = json!({"application": "billing", "status": "failed", "failures": [failure]});
+            assert_eq!(
+                summary(EventType::GateSettled, &data),
+                format!("The gate of billing {end}.")
+            );
+        }
     }
 
     #[test]

@@ -11,7 +11,10 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::{DeliveryId, WebhookId};
-use crate::{Result, Tx, changes};
+use crate::{
+    Result, Tx,
+    changes::{self, Proposal},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = WebhookEvent)]
@@ -33,6 +36,8 @@ pub enum EventType {
     HoldPlaced,
     #[serde(rename = "hold.lifted")]
     HoldLifted,
+    #[serde(rename = "database.restored")]
+    DatabaseRestored,
     /// Sent only on request, whatever the webhook's events.
     #[serde(rename = "webhook.test")]
     Test,
@@ -48,6 +53,7 @@ impl EventType {
         Self::CertificationSuspended,
         Self::HoldPlaced,
         Self::HoldLifted,
+        Self::DatabaseRestored,
     ];
 
     /// The event that an audited action is, if any.
@@ -60,6 +66,8 @@ impl EventType {
             "agent.certification.suspended" => Self::CertificationSuspended,
             "hold.placed" => Self::HoldPlaced,
             "hold.lifted" => Self::HoldLifted,
+            // Many sidecars may each tell of a restore, but it starts one epoch.
+            "snapshot.epoch_started" => Self::DatabaseRestored,
             _ => return None,
         })
     }
@@ -70,6 +78,7 @@ impl EventType {
             Self::ApprovalWaiting => &["kind", "environment", "version", "tier", "widens"],
             Self::GateSettled => &["status", "environment", "version", "failures"],
             Self::HoldPlaced | Self::HoldLifted => &["target", "environment"],
+            Self::DatabaseRestored => &["epoch"],
             _ => &["environment", "version", "recertify_by", "reasons", "note"],
         }
     }
@@ -93,9 +102,15 @@ pub(crate) async fn announce_audited(tx: &Tx, entries: &[AuditEntry]) -> Result<
         if event == EventType::ApprovalWaiting {
             // At a tier that needs no approval, the same write has approved it.
             let id: ChangeRequestId = serde_json::from_value(data["id"].clone())?;
-            if changes::load(tx, id).await?.pending().is_none() {
+            let request = changes::load(tx, id).await?;
+            if request.pending().is_none() {
                 continue;
             }
+            data["upstream"] = match request.proposal {
+                Proposal::Upstream { upstream, .. } => json!(upstream.name),
+                Proposal::Planned { upstream, .. } => json!(upstream),
+                _ => Value::Null,
+            };
         }
         if event == EventType::GateSettled {
             let sql =
