@@ -111,12 +111,13 @@ async fn insert(tx: &mut Write, new: NewHold) -> Result<Hold> {
             HoldTarget::Upstream(upstreams::load(tx, &name).await?.name)
         }
         (None, upstream, Some(tool), None | Some(false)) => {
+            let tool = tool.trim();
+            input::text("tool", tool, 512)?;
             let pattern = upstream
                 .map(|name| format!("{name}."))
                 .filter(|prefix| !tool.starts_with(prefix))
                 .unwrap_or_default()
-                + &tool;
-            input::text("tool", &pattern, 512)?;
+                + tool;
             let glob = Glob::new(&pattern);
             let names = tx.query("SELECT name || '.' FROM upstreams", &[]).await?;
             if !names.iter().any(|row| glob.may_start_with(row.get(0))) {

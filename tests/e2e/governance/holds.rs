@@ -58,6 +58,7 @@ async fn a_hold_covers_an_upstream_a_tool_or_the_project_and_a_misspelt_one_is_r
         (json!({"upstream": "openai"}), [true, false]),
         (json!({"tool": "erp.re*"}), [false, true]),
         (json!({"upstream": "erp", "tool": "read"}), [false, true]),
+        (json!({"upstream": "erp", "tool": " re* "}), [false, true]),
         (json!({}), [true, true]),
         (json!({"environment": "dev"}), [false, false]),
     ] {
@@ -76,6 +77,7 @@ async fn a_hold_covers_an_upstream_a_tool_or_the_project_and_a_misspelt_one_is_r
     place(json!({"upstream": "opnai"})).await.refused(404, "upstream_not_found");
     for bad in [
         json!({"tool": "read"}),
+        json!({"upstream": "erp", "tool": " "}),
         json!({"environment": "prd"}),
         json!({"project": false}),
         json!({"application": "billing", "upstream": "erp"}),
