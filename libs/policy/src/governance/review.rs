@@ -67,8 +67,8 @@ impl Quorum {
             ));
         }
         let same_hands = |one: &&Approval| {
-            passed_through(&actor.issuers, &one.approver)
-                || passed_through(&one.issuers, &actor.name)
+            actor.could_be(&one.approver)
+                || one.issuers.iter().any(|issuer| same_person(issuer, &actor.name))
         };
         if let Some(Approval { approver, .. }) = given.iter().find(same_hands) {
             let message = format!(
@@ -88,7 +88,7 @@ impl Quorum {
 
 /// Whether two names are one person's. Single sign-on adds ` (fingerprint)` to a name that is taken,
 /// most often by the principal that they had before.
-fn same_person(one: &str, other: &str) -> bool {
+pub(super) fn same_person(one: &str, other: &str) -> bool {
     let marks = |marked: &str, name: &str| {
         let mark =
             marked.strip_prefix(name).and_then(|rest| rest.strip_prefix(" (")?.strip_suffix(')'));
@@ -99,19 +99,12 @@ fn same_person(one: &str, other: &str) -> bool {
     one == other || marks(one, other) || marks(other, one)
 }
 
-fn passed_through(issuers: &[String], person: &str) -> bool {
-    issuers.iter().any(|issuer| same_person(issuer, person))
-}
-
 /// Four eyes: refuses the author, the editors, and any token that one of them issued.
 pub fn independent(actor: &Actor, author: &str, editors: &[String]) -> Result<(), Denial> {
     let mut writers = editors.iter().map(String::as_str).chain([author]);
-    let is_actor = |writer: &str| same_person(&actor.name, writer);
-    let message = match writers
-        .find(|writer| is_actor(writer) || passed_through(&actor.issuers, writer))
-    {
+    let message = match writers.find(|writer| actor.could_be(writer)) {
         None => return Ok(()),
-        Some(writer) if is_actor(writer) => {
+        Some(writer) if same_person(writer, &actor.name) => {
             "You wrote part of this change, so someone else must judge it.".into()
         }
         Some(writer) => format!(

@@ -81,6 +81,6 @@ impl Actor {
 
     /// Whether this is `person`, or holds a token that `person` could have copied.
     pub fn could_be(&self, person: &str) -> bool {
-        self.name == person || self.issuers.iter().any(|issuer| issuer == person)
+        self.issuers.iter().chain([&self.name]).any(|name| super::review::same_person(name, person))
     }
 }
