@@ -76,7 +76,13 @@ impl From<Error> for Problem {
         let unavailable = match &error {
             Error::Denied(denial) => return Denial::clone(denial).into(),
             Error::Pool(_) => true,
-            Error::Database(error) => error.is_closed(),
+            // These codes are for a server that is starting, stopping or being restored, and a busy lock.
+            Error::Database(error) => {
+                error.is_closed()
+                    || error.code().is_some_and(|code| {
+                        code.code().starts_with("57P") || code.code() == "55P03"
+                    })
+            }
             Error::Internal(_) => false,
         };
         tracing::error!(%error, "a request failed");

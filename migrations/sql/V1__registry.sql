@@ -15,6 +15,14 @@ BEGIN
     EXECUTE format('CREATE POLICY own_project ON %s USING (project_id = current_project())', name);
 END $$;
 
+-- pg_restore turns row security on last of all, table by table in the order of their names.
+CREATE PROCEDURE require_isolation() LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT (row_security_active('applications') AND row_security_active('webhooks')) THEN
+        RAISE cannot_connect_now USING MESSAGE = 'row security is off, as during a restore';
+    END IF;
+END $$;
+
 CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     RAISE check_violation USING MESSAGE = format('%s of %s is not allowed', TG_OP, TG_TABLE_NAME);

@@ -112,6 +112,18 @@ async fn mint(tx: &mut Write, app: &Application, new: NewKey) -> Result<IssuedKe
         return Err(Denial::invalid(format!("scopes: at most {MAX_SCOPES}")).into());
     }
     scopes.iter().try_for_each(|scope| input::label("scopes", scope))?;
+    // As a mere label, a misspelling would leave the key wider than was meant.
+    let is_near_miss = |scope: &&String| {
+        let lower = scope.to_lowercase();
+        let alike =
+            lower.contains("invoke") && (lower.starts_with("tool") || lower.starts_with("model"));
+        alike && *scope != TOOLS && *scope != MODELS
+    };
+    if let Some(scope) = scopes.iter().find(is_near_miss) {
+        return Err(
+            Denial::invalid(format!("scopes: write {TOOLS} or {MODELS}, not {scope}")).into()
+        );
+    }
     if !scopes.iter().any(|scope| scope == TOOLS || scope == MODELS) {
         scopes.splice(..0, [TOOLS.into(), MODELS.into()]);
     }

@@ -24,7 +24,8 @@ impl Tx {
         // A stalled process must not hold a project's lock for ever.
         let begin = format!(
             "BEGIN {mode}; SET LOCAL remit.project = '{project}'; SET LOCAL jit = off;
-             SET LOCAL lock_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
+             SET LOCAL lock_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '60s';
+             CALL require_isolation()"
         );
         let Ok(begun) = timeout(TIMEOUT, tx.client().batch_execute(&begin)).await else {
             drop(tx.client.take().map(Client::take));

@@ -1,18 +1,22 @@
 //! What a sidecar remembers that a database restored from a backup has forgotten. It can name only
 //! stops, so believing it can never widen anything.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
+    digest::Digest,
     governance::{AttestationId, PrincipalId, TokenId, roles::Role},
     ids::{DeploymentId, KeyId, ReleaseId},
     snapshot::{Agent, AgentId, Entry, Hold, Snapshot},
     upstream::Upstream,
 };
+
+/// By the id of a hold or a revocation: a code that shows admin that it sent that entry itself.
+pub type Receipts = BTreeMap<Uuid, Digest>;
 
 /// Something that was taken away. It decides no call: sidecars only keep it safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -41,6 +45,7 @@ pub struct Recollection {
     pub holds: Vec<Arc<Hold>>,
     pub agents: Vec<Standing>,
     pub upstreams: Vec<Arc<Upstream>>,
+    pub receipts: Receipts,
 }
 
 /// What was running for one application in one environment.
@@ -53,8 +58,9 @@ pub struct Standing {
 
 impl Recollection {
     pub fn of(snapshot: &Snapshot) -> Self {
-        let mut all = Self::default();
-        for entry in snapshot.whole().put {
+        let whole = snapshot.whole();
+        let mut all = Self { receipts: whole.receipts, ..Self::default() };
+        for entry in whole.put {
             match entry {
                 Entry::Revocation(revocation) => all.revocations.push(revocation),
                 Entry::Hold(hold) => all.holds.push(hold),

@@ -17,7 +17,7 @@ use crate::{
     instructions::Template,
     manifest::Manifest,
     pins::Pins,
-    restore::Revocation,
+    restore::{Receipts, Revocation},
     tier::Tier,
     upstream::{Protocol, Upstream},
 };
@@ -40,6 +40,7 @@ pub struct Delta {
     pub remove: Vec<EntryId>,
     /// The audit log as it stood at `to`, by which a restored database is recognised.
     pub checkpoint: Option<Arc<Checkpoint>>,
+    pub receipts: Receipts,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -225,6 +226,7 @@ pub struct Snapshot {
     keys: HashMap<Digest, Arc<Key>>,
     pub holds: Holds,
     revocations: HashSet<Revocation>,
+    receipts: Receipts,
     pub checkpoint: Option<Arc<Checkpoint>>,
 }
 
@@ -253,6 +255,7 @@ impl Snapshot {
         (self.version, self.checkpoint) = (delta.to, delta.checkpoint);
         delta.remove.into_iter().for_each(|id| self.remove(id));
         delta.put.into_iter().for_each(|entry| self.put(entry));
+        self.receipts.extend(delta.receipts);
         Ok(())
     }
 
@@ -276,7 +279,10 @@ impl Snapshot {
             }
             EntryId::Agent(id) => drop(self.agents.remove(&id)),
             EntryId::Key(hash) => drop(self.keys.remove(&hash)),
-            EntryId::Hold(id) => self.holds.remove(id),
+            EntryId::Hold(id) => {
+                self.holds.remove(id);
+                self.receipts.remove(&id.0);
+            }
             EntryId::Revocation(revocation) => drop(self.revocations.remove(&revocation)),
         }
     }
@@ -289,7 +295,13 @@ impl Snapshot {
             .chain(self.holds.0.values().flatten().cloned().map(Entry::Hold))
             .chain(self.revocations.iter().copied().map(Entry::Revocation));
         let (to, checkpoint) = (self.version, self.checkpoint.clone());
-        Delta { to, put: put.collect(), checkpoint, ..Delta::default() }
+        Delta {
+            to,
+            put: put.collect(),
+            checkpoint,
+            receipts: self.receipts.clone(),
+            ..Delta::default()
+        }
     }
 
     pub fn key(&self, hash: &Digest) -> Option<&Arc<Key>> {

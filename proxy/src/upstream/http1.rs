@@ -8,14 +8,18 @@ use std::{
     io,
     mem::take,
     pin::Pin,
-    task::{Context, Poll, Waker, ready},
+    task::{Context, Poll, ready},
 };
 
 use anyhow::Result;
 use bytes::{Buf, Bytes, buf::Chain};
+use futures_util::FutureExt;
 use http::{HeaderMap, Method, Request, StatusCode};
 use remit_protocols::http1::{Replies, write_head};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf},
+    task::unconstrained,
+};
 use tokio_util::io::poll_write_buf;
 
 use super::connect::Stream;
@@ -92,8 +96,8 @@ impl Http1 {
 
     /// Whether an idle connection has stayed silent. Anything else means that the server left.
     pub fn is_quiet(&mut self) -> bool {
-        let cx = &mut Context::from_waker(Waker::noop());
-        Pin::new(&mut self.stream).poll_read(cx, &mut ReadBuf::new(&mut [0])).is_pending()
+        // Otherwise tokio's budget for the task would run out, and make a dead one look quiet.
+        unconstrained(self.stream.read_u8()).now_or_never().is_none()
     }
 
     fn poll_more(&mut self, cx: &mut Context) -> Poll<Result<()>> {

@@ -2,7 +2,11 @@
 
 use std::{fs, path::Path};
 
-use remit_policy::{call::Resource, snapshot::Version};
+use remit_policy::{
+    call::Resource,
+    restore::{Revocation, Revoked},
+    snapshot::{Delta, Entry, Hold, HoldTarget, Version},
+};
 use remit_tests::{
     Api, App, ENVIRONMENT, Remit, Scene, Sidecar, Signal, command, run,
     scripted::{Chain, Peer},
@@ -49,12 +53,8 @@ impl Backup {
         let backup = remit.dir.path().join("backup");
         match self {
             Self::Dump => {
-                let url = remit.database.superuser_url().strip_suffix("remit").unwrap();
-                let url = format!("{url}postgres");
-                let drop = ["--force", "--maintenance-db", &url, "remit"];
-                run(command("dropdb").args(drop)).await.ok();
-                let restore = ["--create", "--exit-on-error", "--dbname", &url];
-                run(command("pg_restore").args(restore).arg(backup)).await.ok();
+                empty_database(remit).await;
+                pg_restore(remit, &["--single-transaction"]).await;
                 answering(remit).await;
             }
             Self::Files => {
@@ -65,6 +65,18 @@ impl Backup {
             }
         }
     }
+}
+
+async fn empty_database(remit: &Remit) {
+    let server = remit.database.superuser_url().strip_suffix("remit").unwrap();
+    let name = ["--maintenance-db", &format!("{server}postgres"), "remit"];
+    run(command("dropdb").arg("--force").args(name)).await.ok();
+    run(command("createdb").arg("--owner=remit").args(name)).await.ok();
+}
+
+async fn pg_restore(remit: &Remit, options: &[&str]) {
+    let (url, backup) = (remit.database.superuser_url(), remit.dir.path().join("backup"));
+    run(command("pg_restore").args(options).args(["--dbname", url]).arg(backup)).await.ok();
 }
 
 async fn copy(from: &Path, to: &Path) {
@@ -328,4 +340,70 @@ async fn a_restore_locks_no_project_out_and_shows_the_batches_that_it_lost() {
     ship(remit).await;
     let faults = &remit.auditor.get("/v1/ledger/verification").await.ok()["faults"];
     assert_eq!((&faults[0]["batch"], &faults[0]["fault"]), (&json!(2), &json!("missing")));
+}
+
+#[tokio::test]
+async fn nothing_is_served_until_a_restore_has_brought_row_security_back() {
+    let mut remit = Remit::start_process().await;
+    Backup::Dump.take(&mut remit).await;
+    empty_database(&remit).await;
+    pg_restore(&remit, &["--section=pre-data", "--section=data"]).await;
+    for _ in 0..20 {
+        assert_eq!(remit.auditor.get("/v1/principals").await.status, 503);
+    }
+    pg_restore(&remit, &["--section=post-data"]).await;
+    answering(&remit).await;
+    let last = "SELECT max(relname)::text FROM pg_class WHERE relrowsecurity";
+    let last = remit.database.superuser().await.query_one(last, &[]).await.unwrap();
+    assert_eq!(last.get::<_, &str>(0), "webhooks", "`require_isolation` must name the last table");
+}
+
+#[tokio::test]
+async fn a_narrow_sidecar_brings_back_real_stops_but_cannot_invent_or_hide_any() {
+    let mut scene = scene().await;
+    let remit = &mut scene.remit;
+    let own = remit.application("own", any_model()).await;
+    let narrow = json!({"name": "narrow", "applications": ["own"]});
+    let narrow = remit.admin.post("/v1/sidecar-tokens", narrow).await.ok();
+    let narrow = Api::new(&remit.url, &text(&narrow["token"]));
+    Backup::Dump.take(remit).await;
+    remit.admin.patch("/v1/principals/reviewer", json!({"disabled": true})).await.ok();
+    let real = json!({"upstream": "erp", "reason": "Leak"});
+    let real = text(&remit.operator.post("/v1/holds", real).await.ok()["hold_id"]);
+    scene.sidecar.kill();
+    let (mut liar, mut honest) =
+        (Peer::current("liar", &narrow).await, Peer::current("honest", &narrow).await);
+    liar.hang_up();
+    honest.hang_up();
+    Backup::Dump.restore(remit).await;
+
+    let hold = |id: &str, target| {
+        Entry::Hold(
+            Hold { id: id.parse().unwrap(), target, environment: None, reason: "Lie".into() }
+                .into(),
+        )
+    };
+    let key = Revoked::Key(scene.app.key_id.parse().unwrap());
+    let put = vec![
+        hold(&real, HoldTarget::Application(own.id.parse().unwrap())),
+        hold(&own.id, HoldTarget::Project),
+        Entry::Revocation(Revocation { id: uuid::Uuid::now_v7(), of: key }),
+    ];
+    let (checkpoint, to) =
+        (liar.snapshot.checkpoint.clone(), Version { epoch: i64::MAX, sequence: 1 });
+    liar.snapshot.apply(Delta { to, put, checkpoint, ..Delta::default() }).unwrap();
+    liar.connect(&narrow).await;
+    liar.hear().await;
+    let doubted = "/v1/audit?action=database.restored&outcome=deny";
+    until("the lies are noted", async || items(remit, doubted).await.len() == 1).await;
+    honest.connect(&narrow).await;
+    honest.heartbeat().await.unwrap();
+
+    let holds = items(remit, "/v1/holds?active=true").await;
+    let mut targets: Vec<_> = holds.iter().map(|hold| hold["target"].clone()).collect();
+    targets.sort_by_key(Value::to_string);
+    assert_eq!(targets, [json!({"application": own.id}), json!({"upstream": "erp"})]);
+    remit.reviewer.get("/v1/holds").await.refused(401, "unauthenticated");
+    remit.sidecar().await.agent(&scene.app.key).chat("m").await.ok();
+    remit.admin.post("/v1/epochs", json!({})).await.ok();
 }

@@ -101,6 +101,7 @@ async fn keys_are_shown_once_narrowed_by_scopes_and_revoked_at_once() {
     let full = register(json!(["admin:all"])).await.ok();
     assert_eq!((&full["name"], &full["role"]), (&json!("app:billing:vendor"), &json!("agent")));
     assert_eq!(full["scopes"], json!(["tools:invoke", "models:invoke", "admin:all"]));
+    register(json!(["model:invoke"])).await.refused(400, "invalid_request");
     let key = text(&full["api_key"]);
     scene.sidecar.agent(&key).chat("gpt-4o").await.ok();
     Api::new(&remit.url, &key).get("/v1/applications").await.refused(401, "unauthenticated");

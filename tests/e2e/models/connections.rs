@@ -1,5 +1,6 @@
 //! What becomes of a connection to an upstream.
 
+use futures_util::future::join_all;
 use remit_tests::{
     chat,
     mock::{RawMock, read_message},
@@ -32,6 +33,26 @@ async fn a_connection_is_used_again_unless_the_upstream_said_more_than_its_reply
     tokio::join!(call(), answer_twice);
 
     assert_eq!(tokio::join!(call(), answer_on_a_new_connection()).0, json!({}));
+}
+
+#[tokio::test]
+async fn a_call_gets_none_of_many_idle_connections_that_the_upstream_has_closed() {
+    let mock = RawMock::start().await;
+    let setup = Setup::start("openai", &mock.url).await;
+    let exchange = async |calls| {
+        let upstream = async {
+            let mut open = join_all((0..calls).map(|_| mock.accept())).await;
+            for (socket, _) in &mut open {
+                socket.write_all(EMPTY).await.unwrap();
+            }
+            open
+        };
+        let call = async |_| setup.agent.post(CHAT, chat("m1")).await.ok();
+        tokio::join!(join_all((0..calls).map(call)), upstream).1
+    };
+    drop(exchange(300).await);
+    setup.calls(1).await;
+    exchange(1).await;
 }
 
 #[tokio::test]

@@ -57,12 +57,14 @@ pub async fn flood() {
 }
 
 pub async fn soak(options: &Options) {
-    let rig = Rig::start(&[Workload::steady(5000), Workload::mcp()], 100).await;
+    let rig =
+        Rig::start(&[Workload::steady(5000), Workload { rate: Some(500), ..Workload::mcp() }], 100)
+            .await;
     rig.pin().await;
     let tenth = Duration::from_secs_f64(options.soak_minutes * 6.0);
     for step in 1..=10 {
         let chats = rig.calls[0].drive(options.connections, tenth);
-        let (chats, tools) = tokio::join!(chats, rig.calls[1].drive(1, tenth));
+        let (chats, tools) = tokio::join!(chats, rig.calls[1].drive(8, tenth));
         let (calls, minutes) = (chats.len() + tools.len(), (tenth * step).as_secs_f64() / 60.0);
         rig.recorded(calls).await;
         println!("  {minutes:>5.1} min{calls:>10} calls{:>7.1} MB", resident_mb(rig.sidecar.pid()));

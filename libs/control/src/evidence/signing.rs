@@ -59,7 +59,7 @@ impl KeyFile {
     }
 
     /// At least one.
-    fn read(&self) -> Result<Vec<SigningKey>> {
+    pub(crate) fn read(&self) -> Result<Vec<SigningKey>> {
         let text = std::fs::read_to_string(&self.0)
             .map_err(|error| self.fault(format!("cannot be read: {error}")))?;
         let key =

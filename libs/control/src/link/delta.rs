@@ -10,7 +10,7 @@ use remit_policy::{
 };
 use serde_json::json;
 
-use super::head;
+use super::{head, restore::Issuer};
 use crate::{
     Control, Denial, Result,
     evidence::{audit, signing::KeyFile},
@@ -40,6 +40,17 @@ impl SidecarToken {
         let applications = self.applications.as_ref().zip(application);
         environments.is_none_or(|(names, environment)| names.iter().any(|name| name == environment))
             && applications.is_none_or(|(ids, id)| ids.contains(&id))
+    }
+
+    /// Whether it serves everything that these concern, and not only a part.
+    pub(super) fn spans(
+        &self,
+        environment: Option<&str>,
+        application: Option<ApplicationId>,
+    ) -> bool {
+        self.sees(environment, application)
+            && (environment.is_some() || self.environments.is_none())
+            && (application.is_some() || self.applications.is_none())
     }
 
     /// Refuses a sidecar that asks on behalf of an agent which it does not serve.
@@ -81,7 +92,8 @@ pub(super) async fn load(
         )
         .await?;
     let (mut messages, mut put, mut bytes) = (Vec::new(), Vec::new(), 0);
-    for entry in rows.iter().filter_map(|row| row.get::<_, Option<&str>>(0)) {
+    let entries = || rows.iter().filter_map(|row| row.get::<_, Option<&str>>(0));
+    for entry in entries() {
         if bytes >= PART_BYTES {
             messages.push(format!(r#"{{"part":[{}]}}"#, put.join(",")));
             (put, bytes) = Default::default();
@@ -91,12 +103,13 @@ pub(super) async fn load(
     }
     let remove: Vec<&str> = rows.iter().filter_map(|row| row.get(1)).collect();
     messages.push(format!(
-        r#"{{"delta":{{"from":{},"to":{},"put":[{}],"remove":[{}],"checkpoint":{}}}}}"#,
+        r#"{{"delta":{{"from":{},"to":{},"put":[{}],"remove":[{}],"checkpoint":{},"receipts":{}}}}}"#,
         json!(from),
         json!(to),
         put.join(","),
         remove.join(","),
         json!(audit::sign(&tx, keys).await?),
+        json!(Issuer::new(keys, tx.project)?.issue(entries())?),
     ));
     Ok(Encoded { to, messages: messages.into_iter().map(Bytes::from).collect() })
 }

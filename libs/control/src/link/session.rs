@@ -54,7 +54,7 @@ pub async fn converse(
         let Some(FromSidecar::Recollection(recalled)) = receive(&mut incoming).await? else {
             return Err(Denial::invalid("A recollection was asked for.").into());
         };
-        witness.testify(control, &recalled).await?;
+        witness.testify(control, keys, recalled).await?;
         follows = false;
     }
     if !follows {

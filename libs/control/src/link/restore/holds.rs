@@ -3,10 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use remit_policy::{
+    digest::Digest,
     ids::{ApplicationId, HoldId},
     restore::Recollection,
     snapshot::{Entry, Hold, HoldTarget},
 };
+use serde_json::json;
 use uuid::Uuid;
 
 use super::Witness;
@@ -22,13 +24,28 @@ pub(super) async fn bring_back(
     let revived = revived(tx, witness, recalled).await?;
     for hold in recalled.holds.iter().map(|hold| Hold::clone(hold)).chain(revived) {
         let (environment, application) = (hold.environment.as_deref(), hold.application());
-        // One that is known has been placed, and perhaps lifted by a person since.
-        let known = tx.query_opt("SELECT FROM holds WHERE id = $1", &[&hold.id]).await?.is_some();
-        if !known
-            && witness.token.sees(environment, application)
-            && application.is_none_or(|id| applications.contains(&id))
+        if !witness.token.sees(environment, application)
+            || application.is_some_and(|id| !applications.contains(&id))
         {
-            holds::store(tx, Hold { reason: text(hold.reason.into()), ..hold }).await?;
+            continue;
+        }
+        // An earlier witness may have given this id to another hold, which must not shut this one out.
+        let target = serde_json::to_value(&hold.target)?;
+        let sql = "SELECT id = $1, target = $2 AND environment IS NOT DISTINCT FROM $3
+                   FROM holds WHERE id = $1 OR id = $4";
+        let mut spare = hold.id.0.into_bytes();
+        spare[8..]
+            .copy_from_slice(&Digest::of(json!([hold.id, target, environment]).to_string()).0[..8]);
+        let spare = HoldId(Uuid::from_bytes(spare));
+        let known = tx.query(sql, &[&hold.id, &target, &environment, &spare]).await?;
+        // One that is known has been placed, and perhaps lifted by a person since.
+        if !known.iter().any(|row| row.get(1)) {
+            let id = match known.len() {
+                0 => hold.id,
+                1 if known[0].get(0) => spare,
+                _ => HoldId(Uuid::now_v7()),
+            };
+            holds::store(tx, Hold { id, reason: text(hold.reason.into()), ..hold }).await?;
         }
     }
     Ok(())
@@ -61,7 +78,12 @@ async fn revived(tx: &Write, witness: &Witness<'_>, recalled: &Recollection) -> 
             ),
             _ => continue,
         };
-        let Some(fate) = fate else { continue };
+        // These have no receipt. A sidecar that serves only part of it may not hold the whole.
+        let application = if let HoldTarget::Application(id) = target { Some(id) } else { None };
+        let Some(fate) = fate.filter(|_| witness.token.spans(Some(&environment), application))
+        else {
+            continue;
+        };
         let reason =
             format!("The database was restored, and this {what} had been {fate} since the backup");
         let sql = "SELECT FROM holds WHERE target = $1 AND environment = $2 AND reason = $3

@@ -2,14 +2,21 @@
 //!
 //! Each delta carries a signed checkpoint of the audit log. A sidecar that returns with one which
 //! the log no longer holds is a witness: it proves the restore, whatever has been written since, and
-//! it is asked what it remembers before it is sent anything.
+//! it is asked what it remembers before it is sent anything. A stop comes back if it has admin's
+//! receipt, or if it concerns only what that sidecar could have stopped by refusing calls itself.
 
 mod holds;
+mod receipts;
 mod revocations;
 
+use jiff::SignedDuration;
+pub(super) use receipts::Issuer;
 use remit_policy::{
-    digest::Digest, evidence::checkpoint::Checkpoint, governance::audit::Outcome,
-    restore::Recollection, snapshot::Version,
+    digest::Digest,
+    evidence::checkpoint::Checkpoint,
+    governance::audit::Outcome,
+    restore::Recollection,
+    snapshot::{Entry, EntryId, Version},
 };
 use serde_json::json;
 
@@ -20,8 +27,12 @@ use crate::{
 };
 
 const RESTORED: &str = "database.restored";
-/// For how long after an epoch starts a witness needs no trusted signature.
-const ESTABLISHED_SECONDS: i64 = 86_400;
+const EPOCH_STARTED: &str = "snapshot.epoch_started";
+const MAX_DOUBTED: usize = 1000;
+/// For how long a person's word that the database was restored stands in for the audit key.
+const VOUCHED_FOR: SignedDuration = SignedDuration::from_hours(24);
+/// An epoch is the time at which it began, so a witness cannot hold one much later than its checkpoint.
+const CLOCK_SLACK_SECONDS: i64 = 3600;
 
 /// Whether the log still has this entry, and so all before it.
 pub(super) async fn log_holds(tx: &Tx, sequence: i64, hash: Digest) -> Result<bool> {
@@ -47,12 +58,11 @@ impl Witness<'_> {
 
     /// Without this, any sidecar could stop a whole project by claiming a restore.
     pub async fn require_proof(&self, control: &Control, keys: &KeyFile) -> Result<()> {
-        let project = self.token.project_id;
-        let epoch = head(&control.read(project).await?).await?.epoch;
-        let established = self.version.epoch < epoch
-            && control.now().as_second().saturating_sub(epoch) < ESTABLISHED_SECONDS;
+        let tx = control.read(self.token.project_id).await?;
+        let (epoch, vouched) = (head(&tx).await?.epoch, self.is_vouched_for(&tx).await?);
+        drop(tx);
         let trusted = keys.public_keys()?.trusted.contains(&self.checkpoint.public_key);
-        if established || (trusted && self.checkpoint.is_signed()) {
+        if vouched || (trusted && self.checkpoint.is_signed()) {
             return Ok(());
         }
         let once = Digest::of(json!([self.token.id, epoch]).to_string());
@@ -68,19 +78,62 @@ impl Witness<'_> {
         )))
     }
 
+    async fn is_vouched_for(&self, tx: &Tx) -> Result<bool> {
+        let sql = "SELECT FROM audit_entries
+                   WHERE action = $1 AND outcome <> 'deny' AND actor <> 'system' AND at > $2 LIMIT 1";
+        let since = tx.now - VOUCHED_FOR;
+        Ok(self.version.epoch < head(tx).await?.epoch
+            && tx.query_opt(sql, &[&EPOCH_STARTED, &since]).await?.is_some())
+    }
+
     /// Brings back the stops that it remembers, in an epoch that it will accept.
-    pub async fn testify(&self, control: &Control, recalled: &Recollection) -> Result<()> {
-        let testimony = (self.token.scope(), self.version, self.checkpoint.hash, recalled);
+    pub async fn testify(
+        &self,
+        control: &Control,
+        keys: &KeyFile,
+        mut recalled: Recollection,
+    ) -> Result<()> {
+        let testimony = (self.token.scope(), self.version, self.checkpoint.hash, &recalled);
         let once = Digest::of(serde_json::to_vec(&testimony)?);
         let Some(mut tx) = first_time(control, self.token, once).await? else { return Ok(()) };
         tracing::warn!(sidecar = self.name, "the database was restored; bringing back later stops");
         tx.audit(self.event()).await?;
-        if head(&tx).await?.epoch <= self.version.epoch {
-            begin_epoch(&mut tx, self.version.epoch).await?;
+        let (issuer, vouched) = (Issuer::new(keys, tx.project)?, self.is_vouched_for(&tx).await?);
+        let signed = self.checkpoint.signed_at.min(tx.now).as_second();
+        let epoch = self.version.epoch.min(signed + CLOCK_SLACK_SECONDS);
+        if head(&tx).await?.epoch <= epoch {
+            begin_epoch(&mut tx, epoch).await?;
+        }
+        let receipts = std::mem::take(&mut recalled.receipts);
+        let doubted = self.sift(&mut recalled, |stop| vouched || issuer.honours(&receipts, stop));
+        if !doubted.is_empty() {
+            let event = self.event().detail(json!({"sidecar": self.name, "stops": doubted}));
+            tx.append(event.reason("stops_unproven".to_owned()), Outcome::Deny).await?;
         }
         revocations::bring_back(&mut tx, &recalled.revocations).await?;
-        holds::bring_back(&mut tx, self, recalled).await?;
+        holds::bring_back(&mut tx, self, &recalled).await?;
         tx.commit_now().await.map(drop)
+    }
+
+    /// Takes out the stops that are neither proved nor its own to make, and gives the first of them.
+    fn sift(
+        &self,
+        recalled: &mut Recollection,
+        is_proved: impl Fn(&Entry) -> bool,
+    ) -> Vec<EntryId> {
+        let mut doubted = Vec::new();
+        let mut believes = |stop: Entry, is_its_own: bool| {
+            let believed = is_its_own || is_proved(&stop);
+            doubted.extend((!believed && doubted.len() < MAX_DOUBTED).then(|| stop.id()));
+            believed
+        };
+        let spans_all = self.token.spans(None, None);
+        recalled.revocations.retain(|one| believes(Entry::Revocation(*one), spans_all));
+        recalled.holds.retain(|hold| {
+            let is_its_own = self.token.spans(hold.environment.as_deref(), hold.application());
+            believes(Entry::Hold(hold.clone()), is_its_own)
+        });
+        doubted
     }
 
     fn event(&self) -> Event {
@@ -112,7 +165,7 @@ async fn begin_epoch(tx: &mut Write, after: i64) -> Result<Version> {
                    FOR UPDATE SKIP LOCKED)";
     tx.execute(sql, &[&deciding_seconds(tx).await?]).await?;
     let version = head(tx).await?;
-    tx.audit(Event::new("snapshot.epoch_started", tx.project).detail(version)).await?;
+    tx.audit(Event::new(EPOCH_STARTED, tx.project).detail(version)).await?;
     Ok(version)
 }
 
@@ -124,5 +177,5 @@ pub async fn start_epoch(control: &Control, actor: &Actor) -> Result<Version> {
         begin_epoch(&mut tx, 0).await
     }
     .await;
-    tx.conclude(Event::new("snapshot.epoch_started", actor.project), result).await
+    tx.conclude(Event::new(EPOCH_STARTED, actor.project), result).await
 }
