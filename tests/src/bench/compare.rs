@@ -33,6 +33,7 @@ struct Round {
     control_plane_cpu: f64,
     p50: Duration,
     p99: Duration,
+    heap_mb: f64,
 }
 
 pub async fn peers(options: &Options, workload: Workload) {
@@ -90,14 +91,17 @@ pub async fn table(options: &Options, rows: &[Contender<'_>]) {
     }
     let unit = if rows[0].calls.workload.gap.is_some() { "event" } else { "call" };
     let (cost, rate) = (format!("CPU µs/{unit}"), format!("{unit}s/s"));
-    println!("  {:<18}{cost:>13} vs first{rate:>10}   p50 ms   p99 ms  peak MB  ingest µs", "");
+    println!(
+        "  {:<18}{cost:>13} vs first{rate:>10}   p50 ms   p99 ms  peak MB  heap MB  ingest µs",
+        ""
+    );
     let cost = |rounds: &[Round]| median(rounds.iter().map(|r| r.cpu / r.units * 1e6));
     for (row, rounds) in rows.iter().zip(&results) {
         let figure = |of: fn(&Round) -> f64| median(rounds.iter().map(of));
         let ingest =
             row.rig.map(|_| format!("{:.1}", figure(|r| r.control_plane_cpu / r.units * 1e6)));
         println!(
-            "  {:<18}{:>13.1}{:>9.2}{:>10.0}{:>9.2}{:>9.2}{:>9.1}{:>11}",
+            "  {:<18}{:>13.1}{:>9.2}{:>10.0}{:>9.2}{:>9.2}{:>9.1}{:>9.1}{:>11}",
             row.name,
             cost(rounds),
             cost(&results[0]) / cost(rounds),
@@ -105,6 +109,7 @@ pub async fn table(options: &Options, rows: &[Contender<'_>]) {
             figure(|r| r.p50.as_secs_f64() * 1e3),
             figure(|r| r.p99.as_secs_f64() * 1e3),
             row.total(system::peak_mb),
+            rounds.iter().map(|r| r.heap_mb).fold(0.0, f64::max),
             ingest.unwrap_or("-".into()),
         );
     }
@@ -132,6 +137,7 @@ impl<'a> Contender<'a> {
         let (cpu, start) = (self.total(system::cpu), Instant::now());
         let latencies = self.calls.drive(options.connections, length).await;
         let (calls, seconds) = (latencies.len(), start.elapsed().as_secs_f64());
+        let heap_mb = self.total(system::heap_mb);
         if let Some(rig) = self.rig {
             rig.recorded(calls).await;
         }
@@ -141,6 +147,7 @@ impl<'a> Contender<'a> {
             seconds,
             cpu: self.total(system::cpu) - cpu,
             control_plane_cpu: self.control_plane_cpu().await - control_plane_cpu,
+            heap_mb,
             p50: latencies[calls / 2],
             p99: latencies[calls * 99 / 100],
         }

@@ -114,6 +114,11 @@ impl Options {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let options = &Options::parse();
+    if !system::priorities_hold() {
+        println!(
+            "PostgreSQL will delay the load. Run: sudo sysctl kernel.sched_autogroup_enabled=0"
+        );
+    }
     for scenario in &options.scenarios {
         let name = scenario.to_possible_value().unwrap();
         println!("\n{}: {}", name.get_name(), name.get_help().unwrap());

@@ -67,6 +67,7 @@ pub async fn soak(options: &Options) {
         let (chats, tools) = tokio::join!(chats, rig.calls[1].drive(8, tenth));
         let (calls, minutes) = (chats.len() + tools.len(), (tenth * step).as_secs_f64() / 60.0);
         rig.recorded(calls).await;
-        println!("  {minutes:>5.1} min{calls:>10} calls{:>7.1} MB", resident_mb(rig.sidecar.pid()));
+        let (all, heap) = (resident_mb(rig.sidecar.pid()), system::heap_mb(rig.sidecar.pid()));
+        println!("  {minutes:>5.1} min{calls:>10} calls{all:>7.1} MB, of which heap{heap:>5.1}");
     }
 }

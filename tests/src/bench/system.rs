@@ -50,6 +50,11 @@ pub fn pin_background(pid: u32) {
     apply("chrt", &["--all-tasks", "--idle", "--pid", "0"], pid);
 }
 
+/// Linux may share a core evenly among sessions, and each of PostgreSQL's processes is one.
+pub fn priorities_hold() -> bool {
+    !fs::read_to_string("/proc/sys/kernel/sched_autogroup_enabled").is_ok_and(|on| on.trim() == "1")
+}
+
 pub fn unpin() {
     sched_setaffinity(Pid::this(), &ALLOWED).unwrap();
 }
@@ -70,6 +75,11 @@ pub fn cpu(pid: u32) -> f64 {
 
 pub fn resident_mb(pid: u32) -> f64 {
     status_mb(pid, "VmRSS:")
+}
+
+/// Without the program's code, which processes share and the kernel can drop.
+pub fn heap_mb(pid: u32) -> f64 {
+    status_mb(pid, "RssAnon:")
 }
 
 pub fn peak_mb(pid: u32) -> f64 {

@@ -128,6 +128,22 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// As [`string`](Self::string), but sooner for these few words: the processor can run ahead of
+    /// a comparison, while it must wait for a search.
+    #[inline(always)]
+    pub fn string_among(&mut self, usual: &[&'static str]) -> Result<Cow<'a, str>> {
+        let rest = &self.text.as_bytes()[self.at..];
+        for word in usual {
+            if let Some([b'"', inside @ .., b'"']) = rest.get(..word.len() + 2)
+                && inside == word.as_bytes()
+            {
+                self.at += word.len() + 2;
+                return Ok((*word).into());
+            }
+        }
+        self.string()
+    }
+
     /// A string that something is looked up by: see [`check_name`].
     pub fn name(&mut self) -> Result<Cow<'a, str>> {
         let name = self.string()?;
@@ -153,11 +169,20 @@ impl<'a> Scanner<'a> {
 
     /// Every member of an object, by its decoded key.
     #[inline(always)]
-    pub fn members(&mut self, mut each: impl FnMut(&mut Self, &str) -> Result) -> Result {
+    pub fn members(&mut self, each: impl FnMut(&mut Self, &str) -> Result) -> Result {
+        self.members_among(&[], each)
+    }
+
+    #[inline(always)]
+    fn members_among(
+        &mut self,
+        usual: &[&'static str],
+        mut each: impl FnMut(&mut Self, &str) -> Result,
+    ) -> Result {
         let first = self.keys.len();
         let mut more = self.open(b'{', b'}', "an object")?;
         while more {
-            let key = self.string()?;
+            let key = self.string_among(usual)?;
             if !self.eat(b':') {
                 return Err(self.expected("`:`"));
             }
@@ -170,6 +195,7 @@ impl<'a> Scanner<'a> {
 
     /// The members of a protocol's object that are in `names`. A null counts as absent. A key that
     /// only looks like one of them is refused, since an upstream that ignores case would obey it.
+    /// The first two names are found soonest.
     #[inline(always)]
     pub fn fields(
         &mut self,
@@ -189,10 +215,12 @@ impl<'a> Scanner<'a> {
         names: &[&'static str],
         mut each: impl FnMut(&mut Self, &'static str) -> Result,
     ) -> Result {
-        self.members(|json, key| match names::find(names, key) {
-            Some(name) if name == key => each(json, name),
-            Some(name) => Err(look_alike(key, name)),
-            None => Ok(()),
+        self.members_among(&names[..names.len().min(2)], |json, key| {
+            match names::find(names, key) {
+                Some(name) if name == key => each(json, name),
+                Some(name) => Err(look_alike(key, name)),
+                None => Ok(()),
+            }
         })
     }
 

@@ -1,7 +1,7 @@
 //! Finds where a JSON string ends. Nearly all of a body's bytes are in strings, so this sets the
 //! speed of everything else.
 
-use wide::u8x16;
+use fearless_simd::{Level, dispatch, prelude::*, u8x16, u8x64};
 
 const LANES: usize = 16;
 const BLOCK: usize = 64;
@@ -19,24 +19,17 @@ fn load<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
     rest.first_chunk().copied().unwrap_or_else(|| padded(rest))
 }
 
+/// One bit for each byte that is this one.
 #[inline(always)]
-fn is(lanes: u8x16, byte: u8) -> u8x16 {
-    lanes.simd_eq(u8x16::splat(byte))
+fn is<S: Simd>(lanes: impl SimdInt<S, Element = u8>, byte: u8) -> u64 {
+    lanes.simd_eq(byte).to_bitmask()
 }
 
 /// Quotes and control characters: either ends a string, well or badly.
 #[inline(always)]
-fn stops(lanes: u8x16) -> u8x16 {
+fn stops<S: Simd>(lanes: impl SimdInt<S, Element = u8>) -> u64 {
     // Flipping one bit moves the quote next to the controls, so one comparison finds both.
-    let moved = lanes ^ u8x16::splat(0x02);
-    moved.min(u8x16::splat(0x20)).simd_eq(moved)
-}
-
-/// One bit for each byte of the block that passes the test.
-#[inline(always)]
-fn mask(block: &[u8x16; 4], test: impl Fn(u8x16) -> u8x16) -> u64 {
-    let bits = |index: usize| u64::from(test(block[index]).to_bitmask()) << (index * LANES);
-    bits(0) | bits(1) | bits(2) | bits(3)
+    (lanes ^ 0x02).simd_le(0x20).to_bitmask()
 }
 
 /// The first of `marks` from `at` on. Unlike `memchr`, it costs little when that is near.
@@ -47,9 +40,11 @@ pub(crate) fn find_any<const N: usize>(
     marks: [u8; N],
 ) -> Option<usize> {
     while at < bytes.len() {
-        let lanes = u8x16::from_array(load(bytes, at));
-        let found = marks.iter().fold(u8x16::splat(0), |found, mark| found | is(lanes, *mark));
-        match found.to_bitmask() {
+        let found = dispatch!(Level::baseline(), simd => {
+            let lanes = u8x16::simd_from(simd, load::<LANES>(bytes, at));
+            marks.iter().fold(0, |found, mark| found | is(lanes, *mark))
+        });
+        match found {
             0 => at += LANES,
             bits => return Some(at + bits.trailing_zeros() as usize),
         }
@@ -60,41 +55,43 @@ pub(crate) fn find_any<const N: usize>(
 /// The closing quote of a string that starts at `at`, if it is short and has no escapes.
 #[inline(always)]
 pub(super) fn short_end(bytes: &[u8], at: usize) -> Option<usize> {
-    let lanes = u8x16::from_array(load(bytes, at));
-    let found = (stops(lanes) | is(lanes, b'\\')).to_bitmask();
+    let found = dispatch!(Level::baseline(), simd => {
+        let lanes = u8x16::simd_from(simd, load::<LANES>(bytes, at));
+        stops(lanes) | is(lanes, b'\\')
+    });
     let end = at + found.trailing_zeros() as usize;
     (found != 0 && bytes.get(end) == Some(&b'"')).then_some(end)
 }
 
 /// The closing quote of a string whose text starts at `at`, or else where it goes wrong.
-pub(super) fn end(bytes: &[u8], mut at: usize) -> Result<usize, usize> {
+pub(super) fn end(bytes: &[u8], at: usize) -> Result<usize, usize> {
+    dispatch!(Level::new(), simd => end_with(simd, bytes, at))
+}
+
+#[inline(always)]
+fn end_with<S: Simd>(simd: S, bytes: &[u8], mut at: usize) -> Result<usize, usize> {
     // 1 if the block before ended in a backslash that escapes this block's first byte.
     let mut carry = 0;
     loop {
-        let raw: [u8; BLOCK] = load(bytes, at);
-        let (lanes, _) = raw.as_chunks();
-        let block = [0, 1, 2, 3].map(|index| u8x16::from_array(lanes[index]));
-        let special = |index: usize| stops(block[index]) | is(block[index], b'\\');
-        if carry != 0 || (special(0) | special(1) | special(2) | special(3)).to_bitmask() != 0 {
-            let escaped = escaped(mask(&block, |lanes| is(lanes, b'\\')), &mut carry);
-            let ends = mask(&block, stops) & !escaped;
-            let inside = ends.wrapping_sub(1) & !ends;
-            let mut unusual =
-                escaped & inside & !mask(&block, |lanes| is(lanes, b'n') | is(lanes, b'"'));
-            if unusual != 0 {
-                unusual &= !other_escapes(&block);
+        let block = u8x64::simd_from(simd, load::<BLOCK>(bytes, at));
+        // Prose has escapes at random, so a branch around this would cost more than it saved.
+        let escaped = escaped(is(block, b'\\'), &mut carry);
+        let ends = stops(block) & !escaped;
+        let inside = ends.wrapping_sub(1) & !ends;
+        let mut unusual = escaped & inside & !(is(block, b'n') | is(block, b'"'));
+        if unusual != 0 {
+            unusual &= !other_escapes(block);
+        }
+        while unusual != 0 {
+            let escape = at + unusual.trailing_zeros() as usize;
+            if !is_escape(bytes, escape) {
+                return Err(escape);
             }
-            while unusual != 0 {
-                let escape = at + unusual.trailing_zeros() as usize;
-                if !is_escape(bytes, escape) {
-                    return Err(escape);
-                }
-                unusual &= unusual - 1;
-            }
-            if ends != 0 {
-                let end = at + ends.trailing_zeros() as usize;
-                return if bytes.get(end) == Some(&b'"') { Ok(end) } else { Err(end) };
-            }
+            unusual &= unusual - 1;
+        }
+        if ends != 0 {
+            let end = at + ends.trailing_zeros() as usize;
+            return if bytes.get(end) == Some(&b'"') { Ok(end) } else { Err(end) };
         }
         at += BLOCK;
     }
@@ -114,16 +111,10 @@ fn escaped(backslashes: u64, carry: &mut u64) -> u64 {
 
 /// Bytes that would make a valid escape and are common in code or in text escaped to ASCII.
 #[inline(always)]
-fn other_escapes(block: &[u8x16; 4]) -> u64 {
-    let within = |lanes: u8x16, low: u8, high: u8| {
-        let offset = lanes - u8x16::splat(low);
-        offset.min(u8x16::splat(high - low)).simd_eq(offset)
-    };
-    let hex = mask(block, |lanes| {
-        within(lanes, b'0', b'9') | within(lanes | u8x16::splat(0x20), b'a', b'f')
-    });
-    let unicode = mask(block, |lanes| is(lanes, b'u')) & hex >> 1 & hex >> 2 & hex >> 3 & hex >> 4;
-    unicode | mask(block, |lanes| is(lanes, b'\\') | is(lanes, b't') | is(lanes, b'r'))
+fn other_escapes<S: Simd>(block: u8x64<S>) -> u64 {
+    let hex = ((block - b'0').simd_le(9) | ((block | 0x20) - b'a').simd_le(5)).to_bitmask();
+    let unicode = is(block, b'u') & hex >> 1 & hex >> 2 & hex >> 3 & hex >> 4;
+    unicode | is(block, b'\\') | is(block, b't') | is(block, b'r')
 }
 
 #[inline(always)]

@@ -23,7 +23,10 @@ pub(super) fn message<'a>(found: &mut Found<'a>, json: &mut Scanner<'a>) -> Resu
     let (mut instructs, mut text, mut is_reference, mut is_whole) = (false, None, false, false);
     json.fields(&["role", "content", "type", "tools", "id"], |json, name| {
         match name {
-            "role" => (instructs, is_whole) = (!is_conversational(&json.string()?), true),
+            "role" => {
+                (instructs, is_whole) =
+                    (!is_conversational(&json.string_among(&["user", "assistant"])?), true)
+            }
             "content" => text = Some(json.span(|json| content(found, json))?),
             "type" => is_whole |= json.string()? != "item_reference",
             "tools" => tools::update(found, json)?,
