@@ -25,6 +25,15 @@ document.addEventListener("htmx:after:swap", (event) => {
   form?.querySelector(".outcome > *")?.scrollIntoView({ block: "nearest" });
 });
 
+// HTML can do this by itself only in the newest browsers, and Stop must open in any.
+document.addEventListener("click", ({ target }) => {
+  const clicked = /** @type {Element} */ (target);
+  const id = clicked.closest("[data-opens]")?.getAttribute("data-opens");
+  const dialog = id && document.getElementById(id);
+  if (dialog instanceof HTMLDialogElement) dialog.showModal();
+  clicked.closest("[data-closes]")?.closest("dialog")?.close();
+});
+
 document.addEventListener("click", async ({ target }) => {
   const button = /** @type {Element} */ (target).closest("[data-copy]");
   const source = button?.previousElementSibling;

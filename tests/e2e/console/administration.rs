@@ -298,7 +298,7 @@ async fn a_webhook_is_added_tested_rotated_and_removed() {
     let edited = stored().await.ok();
     assert_eq!(
         (&edited["format"], edited["events"].as_array().unwrap().len()),
-        (&json!("slack"), 7)
+        (&json!("slack"), 8)
     );
     browser.click("Send a test").await;
     let path = "/v1/webhooks/reviews/deliveries?state=delivered";
