@@ -52,7 +52,7 @@ impl Peer {
             Kind::Litellm => {
                 let mut litellm = command(litellm);
                 litellm.env("LITELLM_RUST_FIRST", "true").env("LITELLM_LOG", "ERROR");
-                litellm.env("LITELLM_LOCAL_MODEL_COST_MAP", "True").env("LITELLM_MASTER_KEY", &key);
+                litellm.env("LITELLM_LOCAL_MODEL_COST_MAP", "True");
                 litellm.args([
                     "--host",
                     "127.0.0.1",
@@ -60,7 +60,7 @@ impl Peer {
                     &address.port().to_string(),
                     "--config",
                 ]);
-                ("LiteLLM", litellm, litellm_config(upstream, workload))
+                ("LiteLLM", litellm, litellm_config(upstream, workload, &key))
             }
         };
         fs::write(dir.path().join("config.yaml"), config).unwrap();
@@ -116,9 +116,14 @@ fn haproxy_config(address: SocketAddr, upstream: SocketAddr, files: usize) -> St
     )
 }
 
-fn litellm_config(upstream: SocketAddr, Workload { name, protocol, .. }: &Workload) -> String {
+/// Its Rust gateway takes the key only from this file, and leaves any other to Python.
+fn litellm_config(
+    upstream: SocketAddr,
+    Workload { name, protocol, .. }: &Workload,
+    key: &str,
+) -> String {
     let base = format!("http://{upstream}/{name}");
     let route =
         json!({"model": format!("{protocol}/{MODEL}"), "api_base": base, "api_key": "none"});
-    json!({"model_list": [{"model_name": MODEL, "litellm_params": route}]}).to_string()
+    json!({"model_list": [{"model_name": MODEL, "litellm_params": route}], "general_settings": {"master_key": key}}).to_string()
 }

@@ -4,7 +4,7 @@ mod reads;
 
 use std::collections::BTreeMap;
 
-use remit_tests::{Api, Remit, Reply, text};
+use remit_tests::{Api, Remit, Reply, mock::Mock, text};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -52,11 +52,12 @@ pub async fn run() {
 
 async fn measure(applications: usize) -> Times {
     let remit = Remit::start_process().await;
-    remit.upstream("openai", "openai", "http://127.0.0.1:9").await;
+    let model = Mock::model().await;
+    remit.upstream("openai", "openai", &model.url).await;
     let app = remit.application("original", json!({"models": ["gpt-*"], "tier": "medium"})).await;
     multiply(&remit, applications).await;
     let sidecar = remit.sidecar().await;
-    sidecar.agent(&app.key).chat("other").await;
+    sidecar.agent(&app.key).chat("gpt-4o").await.ok();
     remit.calls(&app, 1).await;
     export(&remit, applications).await;
 
@@ -180,8 +181,9 @@ async fn exercise(remit: &Remit, times: &mut Times, trial: usize, copy: usize) {
             json!({"to": "deprecated", "successor": "none"}),
         )
         .await;
+    let url = admin.get("/v1/upstreams/openai").await.ok()["url"].clone();
     let prices = json!({"gpt-*": {"input": trial, "output": trial}});
-    let settings = json!({"protocol": "openai", "url": "http://127.0.0.1:9", "credential": {"secret": "UPSTREAM"}, "min_tier": "low", "prices": prices});
+    let settings = json!({"protocol": "openai", "url": url, "credential": {"secret": "UPSTREAM"}, "min_tier": "low", "prices": prices});
     times.ask(admin, "PUT /upstreams/openai", on, settings).await;
     times.ask(admin, "PUT /tier-policy", on, json!({"quiet_period_days": 30 + trial})).await;
 }
