@@ -25,6 +25,8 @@ const PROBE_KEY: (&str, SignedDuration) = ("remit doctor", SignedDuration::from_
 const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
 /// How many of an upstream's latest calls are searched for one that is more than a listing.
 const RECENT_CALLS: usize = 100;
+/// Each takes a few requests.
+const MAX_APPLICATIONS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,16 +57,20 @@ struct Doctor {
 
 pub async fn run(args: Args) -> Result<()> {
     let client = args.connection.client_as("developer")?;
-    let names = match args.application {
-        Some(name) => vec![name],
-        None => {
-            client.all("/v1/applications").await?.iter().map(|one| cell(&one["name"])).collect()
-        }
+    let page = match args.application {
+        Some(name) => json!({"items": [{"name": name}]}),
+        None => client.get(&format!("/v1/applications?limit={MAX_APPLICATIONS}")).await?,
     };
     let sidecar = args.sidecar.url(&args.connection).ok();
     let mut doctor = Doctor { client, sidecar, examined: HashSet::new(), findings: Vec::new() };
     doctor.sidecars().await?;
-    for name in names {
+    if !page["next"].is_null() {
+        let detail = format!(
+            "Only the first {MAX_APPLICATIONS} were examined. For another: remit doctor APP"
+        );
+        doctor.note("warning", "not_examined", "applications", detail);
+    }
+    for name in list(&page["items"]).iter().map(|one| cell(&one["name"])) {
         let application: Value = doctor.client.get(&application_path(&name)).await?;
         if live(&application).next().is_none() && application["status"] != "retired" {
             doctor.note(

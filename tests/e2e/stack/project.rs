@@ -185,6 +185,15 @@ async fn doctor_finds_each_fault_and_none_in_a_healthy_project() {
     // With no sidecar to ask, the ledger tells the same.
     remit.calls(&writer, 2).await;
     finds_all(doctor(&[]).await);
+
+    for draft in 0..100 {
+        remit
+            .developer
+            .post("/v1/applications", json!({"name": format!("draft-{draft}")}))
+            .await
+            .ok();
+    }
+    assert!(doctor(&[]).await.1.contains(&"not_examined applications".into()));
 }
 
 #[tokio::test]
